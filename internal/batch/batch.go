@@ -1,0 +1,257 @@
+// Package batch is group commit: operations that arrive while a round trip is
+// in flight go out together in the next one. A lone operation goes at once.
+package batch
+
+import (
+	"context"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/holdfast-lock/holdfast/store"
+)
+
+const (
+	// stall is how long every flight may hang before one more starts beyond
+	// Config.Flights, so that dead connections cannot hold up a retry.
+	stall = 250 * time.Millisecond
+	// closeWait bounds Close, because drivers may ignore a cancelled context.
+	closeWait = time.Second
+)
+
+// Config shapes the batches.
+type Config struct {
+	// Size is the most items in one flush.
+	Size int
+	// Flights is the most flushes in progress, unless all of them have stalled.
+	Flights int
+	// Enough is the size at which a batch leaves although another is in flight,
+	// so that the client and the server work at the same time.
+	Enough int
+	// Pace is how long after the start of one flight a smaller batch may leave,
+	// so that a long round trip is not paid for twice.
+	Pace time.Duration
+}
+
+// Batcher gathers items and hands them to its flush function.
+type Batcher[T comparable] struct {
+	config  Config
+	flush   func(context.Context, []T)
+	ctx     context.Context
+	cancel  context.CancelFunc
+	workers sync.WaitGroup
+
+	mu        sync.Mutex
+	groups    []*group[T]     // unsent, oldest first; none is empty
+	idle      []chan struct{} // parked workers, most recently used last
+	flights   int
+	gathering bool // a worker is about to take the oldest group
+	lastStart time.Time
+	timer     *time.Timer
+	timerSet  bool
+	closed    bool
+}
+
+// group is the items of one flush. Its callers share one channel.
+type group[T comparable] struct {
+	items []T
+	done  chan struct{}
+	sent  bool
+}
+
+// New returns a Batcher. Flush runs on the Batcher's goroutines, leaves each
+// item's outcome in the item and may reorder the slice. Its context ends at Close.
+func New[T comparable](config Config, flush func(ctx context.Context, items []T)) *Batcher[T] {
+	b := &Batcher[T]{config: config, flush: flush}
+	b.ctx, b.cancel = context.WithCancel(context.Background())
+	return b
+}
+
+// Do returns nil once item has been flushed. After any error the item still
+// belongs to the Batcher until inFlight is closed; a nil inFlight means that
+// the item was never flushed and never will be.
+func (b *Batcher[T]) Do(ctx context.Context, item T) (inFlight <-chan struct{}, err error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	g := b.add(item)
+	if g == nil {
+		return nil, store.ErrClosed
+	}
+	select {
+	case <-g.done:
+		if !g.sent {
+			return nil, store.ErrClosed
+		}
+		return nil, nil
+	case <-ctx.Done():
+		if b.withdraw(g, item) {
+			return nil, ctx.Err()
+		}
+		return g.done, ctx.Err()
+	}
+}
+
+func (b *Batcher[T]) add(item T) *group[T] {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.closed {
+		return nil
+	}
+	if n := len(b.groups); n == 0 || len(b.groups[n-1].items) == b.config.Size {
+		b.groups = append(b.groups, &group[T]{done: make(chan struct{})})
+	}
+	g := b.groups[len(b.groups)-1]
+	g.items = append(g.items, item)
+	b.dispatch()
+	return g
+}
+
+func (b *Batcher[T]) withdraw(g *group[T], item T) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if g.sent {
+		return false
+	}
+	g.items = slices.DeleteFunc(g.items, func(other T) bool { return other == item })
+	if len(g.items) == 0 {
+		b.groups = slices.DeleteFunc(b.groups, func(other *group[T]) bool { return other == g })
+	}
+	return true
+}
+
+// dispatch sends a worker for the oldest group if it is due, and otherwise
+// makes sure that it is looked at again.
+func (b *Batcher[T]) dispatch() {
+	if b.gathering || len(b.groups) == 0 {
+		return
+	}
+	if delay := b.delay(); delay > 0 {
+		b.dispatchAfter(delay)
+		return
+	}
+	b.gathering = true
+	if last := len(b.idle) - 1; last >= 0 {
+		b.idle[last] <- struct{}{}
+		b.idle = b.idle[:last]
+		return
+	}
+	b.workers.Go(b.work)
+}
+
+// delay is how long the oldest group should still wait.
+func (b *Batcher[T]) delay() time.Duration {
+	switch {
+	case b.flights == 0:
+		return 0
+	case b.flights >= b.config.Flights:
+		return stall - time.Since(b.lastStart)
+	case len(b.groups) > 1 || len(b.groups[0].items) >= b.config.Enough:
+		return 0
+	default:
+		return b.config.Pace - time.Since(b.lastStart)
+	}
+}
+
+func (b *Batcher[T]) dispatchAfter(delay time.Duration) {
+	if b.timerSet {
+		return
+	}
+	b.timerSet = true
+	if b.timer != nil {
+		b.timer.Reset(delay)
+		return
+	}
+	b.timer = time.AfterFunc(delay, func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.timerSet = false
+		b.dispatch()
+	})
+}
+
+// work flushes one group each time that it is woken. Workers park rather than
+// end, because a new goroutine would grow its stack through the driver again.
+func (b *Batcher[T]) work() {
+	wake := make(chan struct{}, 1)
+	for crowd := false; ; {
+		if crowd {
+			// Callers that were answered together come back together.
+			runtime.Gosched()
+		}
+		g := b.take()
+		if g != nil {
+			b.flush(b.ctx, g.items)
+			crowd = len(g.items) > 1
+		}
+		if !b.land(g, wake) {
+			return
+		}
+		if _, open := <-wake; !open {
+			return
+		}
+	}
+}
+
+func (b *Batcher[T]) take() *group[T] {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.gathering = false
+	if len(b.groups) == 0 {
+		return nil
+	}
+	g := b.groups[0]
+	b.groups = slices.Delete(b.groups, 0, 1)
+	g.sent = true
+	b.flights++
+	b.lastStart = time.Now()
+	b.dispatch()
+	return g
+}
+
+// land answers the callers of g, if any, and parks the worker. It reports
+// false once the Batcher is closed.
+func (b *Batcher[T]) land(g *group[T], wake chan struct{}) bool {
+	b.mu.Lock()
+	if g != nil {
+		b.flights--
+		defer close(g.done)
+	}
+	defer b.mu.Unlock()
+	if b.closed {
+		return false
+	}
+	b.idle = append(b.idle, wake)
+	b.dispatch()
+	return true
+}
+
+// Close fails the unsent items and waits briefly for the flushes in progress.
+// One that outlasts the wait ends with its driver's timeout.
+func (b *Batcher[T]) Close() {
+	b.mu.Lock()
+	b.closed = true
+	for _, g := range b.groups {
+		close(g.done)
+	}
+	for _, wake := range b.idle {
+		close(wake)
+	}
+	b.groups, b.idle = nil, nil
+	if b.timer != nil {
+		b.timer.Stop()
+	}
+	b.mu.Unlock()
+
+	b.cancel()
+	stopped := make(chan struct{})
+	go func() {
+		b.workers.Wait()
+		close(stopped)
+	}()
+	select {
+	case <-stopped:
+	case <-time.After(closeWait):
+	}
+}

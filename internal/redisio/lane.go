@@ -1,0 +1,128 @@
+package redisio
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/holdfast-lock/holdfast/internal/batch"
+	"github.com/holdfast-lock/holdfast/store"
+)
+
+// batching keeps a script short enough not to hold up the server.
+var batching = batch.Config{Size: 128, Flights: 8, Enough: 32, Pace: 300 * time.Microsecond}
+
+// Op is a pointer to an operation and its outcome.
+type Op interface {
+	comparable
+	// Route is a key. It picks the server, and operations with equal routes
+	// share a script.
+	Route() string
+}
+
+// Codec turns operations into scripts and replies into outcomes.
+type Codec[T Op] interface {
+	// Encode gets operations of one route, which it may reorder.
+	Encode(ops []T) Call
+	// Decode gets them as Encode left them.
+	Decode(ops []T, result Result)
+}
+
+// Lane group-commits one kind of operation. Each server has its own batches, so
+// one that hangs delays no other.
+type Lane[T Op] struct {
+	deployment *Deployment
+	codec      Codec[T]
+	durable    bool
+	onBatch    func(size int)
+
+	mu       sync.RWMutex
+	batchers map[*server]*batch.Batcher[T] // nil once closed
+}
+
+// NewLane returns a lane. If it is durable, each round trip waits for the
+// replicas. onBatch is told the number of operations in each.
+func NewLane[T Op](d *Deployment, codec Codec[T], durable bool, onBatch func(size int)) *Lane[T] {
+	return &Lane[T]{
+		deployment: d, codec: codec, durable: durable, onBatch: onBatch,
+		batchers: map[*server]*batch.Batcher[T]{},
+	}
+}
+
+// Do returns nil once op has been decoded. Otherwise see [batch.Batcher.Do].
+func (l *Lane[T]) Do(ctx context.Context, op T) (inFlight <-chan struct{}, err error) {
+	s, err := l.deployment.serverFor(ctx, op.Route())
+	if err != nil {
+		return nil, err
+	}
+	batcher := l.batcherFor(s)
+	if batcher == nil {
+		return nil, store.ErrClosed
+	}
+	return batcher.Do(ctx, op)
+}
+
+func (l *Lane[T]) batcherFor(s *server) *batch.Batcher[T] {
+	l.mu.RLock()
+	batcher := l.batchers[s]
+	l.mu.RUnlock()
+	if batcher != nil {
+		return batcher
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.batchers != nil && l.batchers[s] == nil {
+		l.batchers[s] = batch.New(batching, func(ctx context.Context, ops []T) {
+			l.onBatch(len(ops))
+			l.send(ctx, s, byRoute(ops))
+		})
+	}
+	return l.batchers[s]
+}
+
+// send runs one script for each group, all in one round trip.
+func (l *Lane[T]) send(ctx context.Context, s *server, groups [][]T) {
+	calls := make([]Call, len(groups))
+	for i, ops := range groups {
+		calls[i] = l.codec.Encode(ops)
+	}
+	var alone [][]T
+	for i, result := range s.run(ctx, calls, l.durable) {
+		if result.Err != nil && len(groups[i]) > 1 && blamesOneKey(result.Err) {
+			alone = slices.AppendSeq(alone, slices.Chunk(groups[i], 1))
+			continue
+		}
+		l.codec.Decode(groups[i], result)
+	}
+	if len(alone) > 0 {
+		l.send(ctx, s, alone)
+	}
+}
+
+// byRoute splits ops by route and keeps their order within each.
+func byRoute[T Op](ops []T) [][]T {
+	slices.SortStableFunc(ops, func(a, b T) int { return strings.Compare(a.Route(), b.Route()) })
+	var groups [][]T
+	for start, i := 0, 1; i <= len(ops); i++ {
+		if i == len(ops) || ops[i].Route() != ops[start].Route() {
+			groups = append(groups, ops[start:i])
+			start = i
+		}
+	}
+	return groups
+}
+
+// Close fails the unsent operations and stops the lane's goroutines.
+func (l *Lane[T]) Close() {
+	l.mu.Lock()
+	batchers := l.batchers
+	l.batchers = nil
+	l.mu.Unlock()
+	var closing sync.WaitGroup
+	for _, batcher := range batchers {
+		closing.Go(batcher.Close)
+	}
+	closing.Wait()
+}

@@ -1,0 +1,142 @@
+// Package store is the contract between the lock client and the places that
+// keep locks. Programs that only take locks never import it.
+//
+// A store offers one primitive: a first-come line of claims on a name. The
+// first n claims hold the name, for the largest n that none of their limits is
+// below. A mutex, a read-write lock and a semaphore are claims with different
+// limits. No method waits for a lock: waiting, retries, renewal and loss
+// signals belong to the client. Package storetest checks an implementation.
+package store
+
+import (
+	"context"
+	"iter"
+	"log/slog"
+	"math"
+	"time"
+)
+
+const (
+	// Unlimited is the limit of a shared claim.
+	Unlimited = math.MaxInt32
+	// FenceBlock is the most fences that the client uses from one grant.
+	FenceBlock = 32
+	// IDLength is the length of a claim's ID, in lower-case hex digits.
+	IDLength = 32
+)
+
+// Store keeps lines of claims. A value serves one client.
+//
+// Every method is safe for concurrent use, returns as soon as its context
+// ends, whatever its driver does, and is safe to repeat with the same claim.
+// The client does the retrying: a failure that time may cure must match
+// [ErrUnavailable], and any other is final.
+//
+// The client makes one Acquire at a time for a claim, then Renews once it is
+// granted, and ends with Release, which may overlap a Renew. A call that
+// failed or outlived its context may still reach the server later.
+type Store interface {
+	// Acquire grants the claim if its turn has come. Otherwise, if the claim
+	// has Queue set, it takes or refreshes a place in the line; the client
+	// calls again after Wake or State.Retry. A place that is not refreshed
+	// lapses. Acquire on a granted claim reports and prolongs that grant.
+	Acquire(ctx context.Context, c *Claim) (State, error)
+
+	// Renew makes a grant last for ttl from now, and stay taken for keep if
+	// that is longer. It never grants: it fails with [ErrLost] if the grant is
+	// gone or broken. Only State.Since and State.TTL are read.
+	Renew(ctx context.Context, c *Claim, ttl, keep time.Duration) (State, error)
+
+	// Release ends a grant or a place and wakes whoever is next. With keep
+	// above zero, the grant stays taken for that long and cannot be renewed.
+	// An earlier Acquire that is still on its way must not take effect after it.
+	//
+	// It fails with [ErrLost] if it is certain that this very call found no
+	// grant or place. If it fails otherwise, the claim must still end within
+	// its TTL (or Keep), even if the client never calls again.
+	Release(ctx context.Context, c *Claim, keep time.Duration) error
+
+	// Inspect describes one name. A free name has no holders and no waiters.
+	Inspect(ctx context.Context, name string) (Entry, error)
+
+	// List describes, once each and in any order, the names that start with
+	// prefix and are held or waited for. An error is the last thing it yields.
+	List(ctx context.Context, prefix string) iter.Seq2[Entry, error]
+
+	// Break makes every current grant on name fail its next renewal, and lets
+	// it run out. With now set it ends them at once instead. It reports
+	// whether the name was held.
+	Break(ctx context.Context, name string, now bool) (bool, error)
+
+	// Attach is called once, before any other method.
+	Attach(Hooks)
+
+	// Close stops the store's goroutines in bounded time. It leaves open the
+	// connections that the store was given.
+	Close() error
+}
+
+// Claim is one request for a name. It does not change once a store has seen it.
+type Claim struct {
+	// Name is 1 to 512 bytes of UTF-8, compared exactly.
+	Name string
+	// ID is [IDLength] hex digits that no other claim ever has.
+	ID string
+	Terms
+	// Queue asks for a place in the line if the claim cannot be granted now.
+	// A claim without it that is answered "not granted" gets no Release.
+	Queue bool
+	// Wake tells the client to call Acquire again. It never blocks, may be
+	// called needlessly or late, and is set whenever Queue is.
+	Wake func()
+}
+
+// Terms are the conditions under which a claim holds its name.
+type Terms struct {
+	// Limit is the most holders that the claim tolerates, itself included:
+	// 1 is exclusive and [Unlimited] is shared.
+	Limit int
+	// TTL is how long a grant lasts without renewal. Stores round it up.
+	TTL time.Duration
+	// Keep is how long the name stays taken from the grant, even after a crash.
+	Keep  time.Duration
+	Owner Owner
+}
+
+// Owner tells people where a claim came from.
+type Owner struct {
+	Host  string
+	PID   int
+	Label string
+}
+
+// State is a store's answer about a claim.
+type State struct {
+	// Fence is zero unless the claim is granted. It is then above every fence
+	// reserved by an earlier grant of the name.
+	Fence int64
+	// Spare is how many fences after Fence the grant reserves as well. The
+	// client spends them to pass an exclusive grant between its goroutines.
+	Spare int
+	// Since and TTL say that the grant cannot end before Since plus TTL. Since
+	// has a monotonic reading taken before the request that proves it was sent.
+	// A TTL below the one asked for makes the client renew at once.
+	Since time.Time
+	TTL   time.Duration
+
+	// Retry is when to ask again about a claim that is not granted.
+	Retry time.Duration
+	// Left is how long the present holders last without renewal, or zero if
+	// that is unknown.
+	Left time.Duration
+}
+
+// Granted reports whether the claim holds its name.
+func (s State) Granted() bool { return s.Fence > 0 }
+
+// Hooks are how a store reports to its client. Neither field is nil.
+type Hooks struct {
+	Logger *slog.Logger
+	// Batch is told the number of operations in each round trip.
+	Batch func(size int)
+}
