@@ -13,6 +13,7 @@ type Process struct {
 	command func() *exec.Cmd
 	ready   func() error
 	log     string
+	crash   os.Signal // if set, Kill sends it in place of killing the group
 
 	running *os.Process
 	exited  chan struct{}
@@ -59,7 +60,11 @@ func (p *Process) Kill() {
 	if p.running == nil {
 		return
 	}
-	kill(p.running)
+	if p.crash == nil {
+		kill(p.running)
+	} else {
+		_, _ = p.running.Signal(p.crash), thaw(p.running) // it may have exited
+	}
 	<-p.exited
 	p.running = nil
 }

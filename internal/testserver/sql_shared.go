@@ -1,0 +1,83 @@
+package testserver
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+	"testing"
+)
+
+// sharedSQL is a server that starts when a test first needs it and stays until
+// [StopShared].
+type sharedSQL struct {
+	mu     sync.Mutex
+	server *SQLServer
+	owner  program
+}
+
+var sharedPostgres, sharedMariaDB sharedSQL
+
+// SharedPostgres returns the package's common server, which no test may stop.
+func SharedPostgres(t TB) *SQLServer { return sharedPostgres.get(t, Postgres) }
+
+// SharedMariaDB returns the package's common server, which no test may stop.
+func SharedMariaDB(t TB) *SQLServer { return sharedMariaDB.get(t, MariaDB) }
+
+func (s *sharedSQL) get(t TB, start func(TB, ...string) *SQLServer) *SQLServer {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.server == nil {
+		s.server = start(outliving{t, &s.owner})
+	}
+	return s.server
+}
+
+// outliving reports to a test, and leaves cleaning up to a longer-lived owner.
+type outliving struct {
+	TB
+	owner *program
+}
+
+func (o outliving) Cleanup(f func()) { o.owner.Cleanup(f) }
+func (o outliving) TempDir() string  { return o.owner.TempDir() }
+
+// StopShared stops the shared servers and removes their files. A package that
+// uses them calls it from TestMain, or has [Main] do so.
+func StopShared() {
+	for _, s := range []*sharedSQL{&sharedPostgres, &sharedMariaDB} {
+		for _, cleanup := range slices.Backward(s.owner.cleanups) {
+			cleanup()
+		}
+		s.server, s.owner.cleanups = nil, nil
+	}
+}
+
+// Main is a TestMain that stops the shared servers, then fails the run if a
+// check does, such as one for leaked goroutines.
+func Main(m *testing.M, checks ...func() error) {
+	status := m.Run()
+	StopShared()
+	for _, check := range checks {
+		if err := check(); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			status = 1
+		}
+	}
+	os.Exit(status)
+}
+
+// EachSQL runs test in parallel on an empty PostgreSQL, MariaDB and SQLite
+// database. It uses the shared servers.
+func EachSQL(t *testing.T, test func(t *testing.T, url string)) {
+	for name, database := range map[string]func(TB) string{
+		"postgres": func(t TB) string { return SharedPostgres(t).NewDatabase(t) },
+		"mariadb":  func(t TB) string { return SharedMariaDB(t).NewDatabase(t) },
+		"sqlite":   SQLite,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, database(t))
+		})
+	}
+}
