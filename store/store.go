@@ -33,8 +33,8 @@ const (
 // [ErrUnavailable], and any other is final.
 //
 // The client makes one Acquire at a time for a claim, then Renews once it is
-// granted, and ends with Release, which may overlap a Renew. A call that
-// failed or outlived its context may still reach the server later.
+// granted, and ends with Release. Renews may overlap each other and Release. A
+// call that failed or outlived its context may still reach the server later.
 type Store interface {
 	// Acquire grants the claim if its turn has come. Otherwise, if the claim
 	// has Queue set, it takes or refreshes a place in the line; the client
@@ -120,7 +120,7 @@ type State struct {
 	Spare int
 	// Since and TTL say that the grant cannot end before Since plus TTL. Since
 	// has a monotonic reading taken before the request that proves it was sent.
-	// A TTL below the one asked for makes the client renew at once.
+	// A grant that comes with less than the claim's TTL is renewed early, once.
 	Since time.Time
 	TTL   time.Duration
 

@@ -1,0 +1,149 @@
+package holdfast
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"time"
+
+	"github.com/holdfast-lock/holdfast/store"
+)
+
+const (
+	// An ID is the client's random bytes and a 48-bit counter.
+	idPrefixBytes = 10
+	// tryAttempts lets a try get past a connection that went bad while idle.
+	tryAttempts = 3
+	// leastAttempt is the time that the store gets to answer however short Wait
+	// is, so that a healthy one is not reported as unavailable.
+	leastAttempt = 250 * time.Millisecond
+	// retryHint stands in where the store does not know how long to wait.
+	retryHint = time.Second
+)
+
+// claim is one request to the store, from its first Acquire to its release.
+// One goroutine at a time pursues it.
+type claim struct {
+	store.Claim
+	client *Client
+	terms  terms
+	wake   chan struct{}
+
+	due      time.Time // when to ask again; zero means now
+	failures int       // in a row
+	inStore  bool      // it may have a place or a grant
+	hanging  bool      // the last Acquire was not answered
+	last     verdict   // written under client.mu, for the rest of a queue to read
+}
+
+// newClaim needs c.mu.
+func (c *Client) newClaim(name string, terms terms, queue bool) *claim {
+	c.claims++
+	cl := &claim{client: c, terms: terms, Claim: store.Claim{
+		Name: name, ID: c.newID(), Queue: queue,
+		Terms: store.Terms{
+			Limit: terms.limit, TTL: min(terms.ttl, cmp.Or(terms.atMost, terms.ttl)), Keep: terms.atLeast,
+			Owner: store.Owner{Host: c.host, PID: c.pid, Label: terms.label},
+		},
+	}}
+	if queue {
+		cl.wake = make(chan struct{}, 1)
+		cl.Wake = func() { signal(cl.wake) }
+	}
+	return cl
+}
+
+func (c *Client) newID() string {
+	var raw [store.IDLength / 2]byte
+	binary.BigEndian.PutUint64(raw[len(raw)-8:], c.lastID.Add(1))
+	copy(raw[:], c.idPrefix[:])
+	var text [store.IDLength]byte
+	hex.Encode(text[:], raw[:])
+	return string(text[:])
+}
+
+// pursue asks the store until cl is granted or the request ends. After an error
+// the claim is as it was, for another request to pursue or to abandon.
+func (r request) pursue(cl *claim) (store.State, error) {
+	for {
+		if !cl.due.IsZero() && !r.await(cl.wake, cl.due) && r.overdue() {
+			return store.State{}, cmp.Or(r.interrupted(cl.Name, cl.last), cl.last.about(cl.Name))
+		}
+		if err := r.interrupted(cl.Name, cl.last); err != nil {
+			return store.State{}, err
+		}
+		cl.due = time.Time{}
+		state, err := r.ask(cl)
+		if err == nil && state.Granted() {
+			return state, nil
+		}
+		if stop := r.interrupted(cl.Name, cl.last); stop != nil {
+			return store.State{}, stop
+		}
+		if err != nil && !errors.Is(err, ErrUnavailable) {
+			return store.State{}, verdict{err: err}.about(cl.Name)
+		}
+		cl.refused(state, err)
+		if r.overdue() || r.try && (err == nil || cl.hanging || cl.failures == tryAttempts) {
+			return store.State{}, cl.last.about(cl.Name)
+		}
+	}
+}
+
+// ask makes one Acquire. It returns a grant only if that can still be trusted.
+func (r request) ask(cl *claim) (store.State, error) {
+	now := time.Now()
+	ctx := r.client.asks.from(now)
+	if !r.deadline.IsZero() && r.deadline.Sub(now) < attemptTimeout {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, max(r.deadline.Sub(now), leastAttempt))
+		defer cancel()
+	}
+	if r.ctx.Done() != nil {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(r.ctx, cancel)()
+	}
+
+	state, err := r.client.store.Acquire(ctx, &cl.Claim)
+	cl.hanging = err != nil && ctx.Err() != nil
+	if err == nil {
+		cl.inStore = cl.inStore || cl.Queue || state.Granted()
+	} else {
+		cl.inStore = cl.inStore || !store.HadNoEffect(err)
+	}
+	switch {
+	case cl.hanging:
+		return store.State{}, noAnswer(cl.last.err)
+	case err == nil && state.Granted() && time.Since(state.Since) >= state.TTL-margin(state.TTL):
+		return store.State{}, errStaleGrant
+	default:
+		return state, err
+	}
+}
+
+// noAnswer prefers an earlier failure, which may name the cause.
+func noAnswer(earlier error) error {
+	if errors.Is(earlier, ErrUnavailable) {
+		return earlier
+	}
+	return errNoAnswer
+}
+
+// refused records an answer that is no grant, and when to ask again.
+func (cl *claim) refused(state store.State, err error) {
+	last, pause := verdict{ErrBusy, cmp.Or(state.Left, retryHint)}, cmp.Or(state.Retry, retryHint)
+	if err == nil {
+		cl.failures = 0
+	} else {
+		cl.failures++
+		last, pause = verdict{err, retryHint}, backoff(cl.failures)
+	}
+	cl.due = time.Now().Add(pause)
+	cl.client.mu.Lock()
+	defer cl.client.mu.Unlock()
+	cl.last = last
+}

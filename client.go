@@ -1,0 +1,157 @@
+package holdfast
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"log/slog"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/holdfast-lock/holdfast/store"
+)
+
+// Client takes locks in one store. It is safe for concurrent use, and a process
+// needs only one: its goroutines then share round trips and places in line.
+type Client struct {
+	store    store.Store
+	defaults settings
+	unusable error // why New could not make a working client
+	logger   *slog.Logger
+	observer Observer
+	host     string
+	pid      int
+	epoch    time.Time // the zero of the monotonic readings kept in atomics
+
+	idPrefix [idPrefixBytes]byte
+	lastID   atomic.Uint64
+
+	// open ends when Close starts, and running when the store is closed.
+	open, running      context.Context
+	endWaits, endWork  context.CancelFunc
+	asks, firstRelease timeouts
+	// Renewals have their own pool, so that no other work can starve them.
+	renewals, chores pool
+	close            func() error
+
+	// mu guards the rest, and every queue, grant, hold and lease of this client.
+	// It is never held across a call to the store, the observer or the logger.
+	mu       sync.Mutex
+	queues   map[queueKey]*queue
+	grants   map[*grant]struct{} // those whose release has not begun
+	claims   int                 // those that may still be in the store
+	working  int                 // functions that Do is running
+	closed   bool
+	progress chan struct{} // tells Close that a claim has ended
+}
+
+// New returns a client that owns s. It does no I/O. The options are the
+// defaults of every call; a bad one makes every call fail with the reason.
+func New(s store.Store, options ...Option) *Client {
+	c := &Client{
+		store: s, logger: slog.Default(), pid: os.Getpid(), epoch: time.Now(),
+		queues: map[queueKey]*queue{}, grants: map[*grant]struct{}{}, progress: make(chan struct{}, 1),
+	}
+	c.host, _ = os.Hostname() // only shown to people
+	_, _ = rand.Read(c.idPrefix[:])
+	c.open, c.endWaits = context.WithCancel(context.Background())
+	c.running, c.endWork = context.WithCancel(context.Background())
+	c.asks.parent, c.asks.timeout = c.open, attemptTimeout
+	c.firstRelease.parent, c.firstRelease.timeout = c.running, firstReleaseTimeout
+	c.close = sync.OnceValue(c.shutDown)
+
+	c.defaults, c.unusable = settings{terms: terms{ttl: defaultTTL, limit: 1}, wait: -1, client: c}.with(options)
+	c.defaults.client = nil
+	if s == nil {
+		c.unusable = invalid("the store is nil")
+		return c
+	}
+	s.Attach(store.Hooks{
+		Logger: c.logger,
+		Batch:  func(size int) { c.observe(context.Background(), Event{Kind: EventBatch, Size: size}) },
+	})
+	return c
+}
+
+// Lock waits in line for name, and through outages, until ctx ends. ctx bounds
+// the wait alone: the lease lasts until it is unlocked or lost. On failure the
+// error is an [*AcquireError] and nothing is held.
+func (c *Client) Lock(ctx context.Context, name string, options ...Option) (*Lease, error) {
+	return c.lease(ctx, call{kind: oneName, name: name}, options)
+}
+
+// TryLock is [Client.Lock] without the wait: it fails with [ErrBusy] at once.
+func (c *Client) TryLock(ctx context.Context, name string, options ...Option) (*Lease, error) {
+	return c.lease(ctx, call{kind: oneName, name: name, try: true}, options)
+}
+
+// LockAll takes all the names or none. It waits for them in one fixed order, so
+// that two callers cannot deadlock. Duplicates count once; the limit is 10,000.
+func (c *Client) LockAll(ctx context.Context, names []string, options ...Option) (*Lease, error) {
+	return c.lease(ctx, call{kind: allNames, names: names}, options)
+}
+
+// LockAny takes one free name, looking from a random start, or else the first
+// that comes free. [Lease.Name] says which.
+func (c *Client) LockAny(ctx context.Context, names []string, options ...Option) (*Lease, error) {
+	return c.lease(ctx, call{kind: anyName, names: names}, options)
+}
+
+// Do runs work while it holds name. The context that work gets carries the
+// lease, and ends when ctx ends or the lease is lost; the lock stays held until
+// work returns or panics. If the lease was lost, [ErrLost] is joined to work's
+// error. If the lock was not had, the error is an [*AcquireError].
+func (c *Client) Do(ctx context.Context, name string, work func(context.Context) error, options ...Option) error {
+	return c.do(ctx, call{kind: oneName, name: name}, work, options)
+}
+
+// DoAll is [Client.Do] with the names taken as by [Client.LockAll].
+func (c *Client) DoAll(ctx context.Context, names []string, work func(context.Context) error, options ...Option) error {
+	return c.do(ctx, call{kind: allNames, names: names}, work, options)
+}
+
+func (c *Client) do(ctx context.Context, call call, work func(context.Context) error, options []Option) (err error) {
+	if work == nil {
+		return &AcquireError{Name: call.firstName(), Err: invalid("the function is nil")}
+	}
+	call.working = true
+	lease, err := c.lease(ctx, call, options)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		switch unlockErr := lease.Unlock(ctx); {
+		case errors.Is(unlockErr, ErrLost):
+			if !errors.Is(err, ErrLost) {
+				err = errors.Join(err, unlockErr)
+			}
+		case unlockErr != nil:
+			c.logger.WarnContext(ctx, "holdfast: release failed; the lock will expire", "name", lease.Name(), "error", unlockErr)
+		}
+	}()
+	return work(lease.bind(ctx, &lease.work))
+}
+
+// Close ends all waits and leases with [ErrClosed], releases what is held and
+// closes the store. The lock of a running [Client.Do] is no longer renewed, but
+// is released only when its function returns. Close is safe to call twice, and
+// returns in bounded time, with an error if a release could not be confirmed.
+func (c *Client) Close() error { return c.close() }
+
+// check returns why no call can start.
+func (c *Client) check(ctx context.Context) error {
+	switch {
+	case c.unusable != nil:
+		return c.unusable
+	case ctx == nil:
+		return invalid("the context is nil")
+	case c.open.Err() != nil:
+		return ErrClosed
+	case ctx.Err() != nil:
+		return contextError(ctx)
+	default:
+		return nil
+	}
+}

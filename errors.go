@@ -1,0 +1,64 @@
+package holdfast
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/holdfast-lock/holdfast/store"
+)
+
+// Match these errors with [errors.Is].
+var (
+	// ErrBusy means that the name is held, or that others are queued for it.
+	ErrBusy = errors.New("holdfast: lock busy")
+	// ErrUnavailable means that the store could not say, and may later.
+	ErrUnavailable = store.ErrUnavailable
+	// ErrLost means that a lease ended before it was unlocked.
+	ErrLost = store.ErrLost
+	// ErrUnsupported means that a promise the call needs cannot be kept.
+	ErrUnsupported = store.ErrUnsupported
+	// ErrClosed means that the client was closed.
+	ErrClosed = store.ErrClosed
+	// ErrInvalid means a bad name or option. The message says which.
+	ErrInvalid = errors.New("holdfast: invalid argument")
+)
+
+var (
+	errNoAnswer   = fmt.Errorf("%w: no answer in time", ErrUnavailable)
+	errStaleGrant = fmt.Errorf("%w: the grant arrived too late to trust; the TTL may be too short", ErrUnavailable)
+	errNotRenewed = fmt.Errorf("%w: not renewed in time", ErrLost)
+	errAtMost     = fmt.Errorf("%w: its AtMost time is over", ErrLost)
+)
+
+// AcquireError is the error of every call that did not get its lock. From
+// [Client.Do] it means that the function never ran.
+type AcquireError struct {
+	// Name is the name that could not be had.
+	Name string
+	// RetryAfter is a hint: for a busy name, how long its holders last without
+	// renewal. It is zero if waiting would not help.
+	RetryAfter time.Duration
+	Err        error
+}
+
+func (e *AcquireError) Error() string {
+	const shown = 100
+	return fmt.Sprintf("lock %.*q: %v", shown, e.Name, e.Err)
+}
+
+func (e *AcquireError) Unwrap() error { return e.Err }
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))
+}
+
+// contextError matches both the error and the cause of a context that has ended.
+func contextError(ctx context.Context) error {
+	err, cause := ctx.Err(), context.Cause(ctx)
+	if errors.Is(cause, err) {
+		return cause
+	}
+	return fmt.Errorf("%w: %w", err, cause)
+}

@@ -1,0 +1,117 @@
+package holdfast
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/holdfast-lock/holdfast/store"
+)
+
+// hold is one lease's share in one grant. client.mu guards it.
+type hold struct {
+	grant *grant
+	fence int64
+	limit int
+	index int    // in grant.holds
+	lease *Lease // nil until the call has all its names
+	// outer is the hold that this one re-entered, if any.
+	outer *hold
+	// vacancy has a token unless a hold nested in this one has its turn.
+	vacancy chan struct{}
+	hasTurn bool
+}
+
+func (g *grant) newHold(fence int64, limit int) *hold {
+	h := &hold{grant: g, fence: fence, limit: limit, index: len(g.holds)}
+	g.holds = append(g.holds, h)
+	return h
+}
+
+// drop ends h. If it reports true, the grant is retired and the caller must release it.
+func (h *hold) drop(now time.Time) bool {
+	g := h.grant
+	last := len(g.holds) - 1
+	g.holds[h.index] = g.holds[last]
+	g.holds[h.index].index = h.index
+	g.holds[last], g.holds = nil, g.holds[:last]
+	if h.hasTurn {
+		h.outer.vacancy <- struct{}{}
+	}
+	if len(g.holds) > 0 || g.retired || g.queue != nil && g.queue.pass(g, now) {
+		return false
+	}
+	g.retire()
+	return true
+}
+
+// carried returns the innermost hold on name that the request's context carries
+// and that has not been unlocked.
+func (r request) carried(name string) *hold {
+	for ctx := contextOf(r.ctx); ctx != nil; ctx = ctx.outer {
+		if ctx.lease.client != r.client {
+			continue
+		}
+		if h := ctx.lease.holdOf(name); h != nil && !ctx.lease.isUnlocked() {
+			return h
+		}
+	}
+	return nil
+}
+
+// reenter joins the grant of outer, once no other hold nested in outer has it.
+func (r request) reenter(outer *hold) (*hold, error) {
+	c, g := r.client, outer.grant
+	if err := r.terms.fitWithin(outer); err != nil {
+		return nil, verdict{err: err}.about(g.Name)
+	}
+	c.mu.Lock()
+	if outer.lease.unlocked { // just now
+		c.mu.Unlock()
+		return r.acquire(g.Name)
+	}
+	if err := g.check(time.Now()); err != nil {
+		c.mu.Unlock()
+		return nil, verdict{err: err}.about(g.Name)
+	}
+	h := g.newHold(outer.fence, r.terms.limit)
+	h.outer = outer
+	if outer.vacancy == nil {
+		outer.vacancy = make(chan struct{}, 1)
+		outer.vacancy <- struct{}{}
+	}
+	c.mu.Unlock()
+	if outer.limit == store.Unlimited {
+		return h, nil // readers need no turns
+	}
+
+	select {
+	case <-outer.vacancy:
+		h.hasTurn = true
+	default:
+		h.hasTurn = !r.try && r.await(outer.vacancy, time.Time{})
+	}
+	if h.hasTurn {
+		return h, nil
+	}
+	c.rollBack([]*hold{h})
+	busy := verdict{ErrBusy, retryHint}
+	if err := r.interrupted(g.Name, busy); err != nil {
+		return nil, err
+	}
+	return nil, busy.about(g.Name)
+}
+
+// fitWithin returns why outer's grant cannot give what t asks for.
+func (t terms) fitWithin(outer *hold) error {
+	held := outer.grant.terms
+	switch {
+	case t.limit < outer.limit:
+		return fmt.Errorf("%w: a shared lease cannot be upgraded, since two holders that tried would deadlock", ErrUnsupported)
+	case t.atLeast > held.atLeast:
+		return fmt.Errorf("%w: a nested lease cannot lengthen AtLeast", ErrUnsupported)
+	case t.atMost > 0 && (held.atMost == 0 || t.atMost < held.atMost):
+		return fmt.Errorf("%w: a nested lease cannot shorten AtMost", ErrUnsupported)
+	default:
+		return nil
+	}
+}

@@ -1,0 +1,166 @@
+package holdfast
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Lease is a lock that is held: on one name, or after [Client.LockAll] on
+// several. It is renewed until it is unlocked. It is safe for concurrent use.
+type Lease struct {
+	client  *Client
+	values  context.Context
+	holds   []*hold // sorted by name
+	only    [1]*hold
+	started time.Time
+
+	// client.mu guards the rest.
+	working  bool  // Do's function is running
+	unlocked bool  // its holds are dropped
+	ended    error // the cause with which its contexts end
+	own      *leaseContext
+	work     *leaseContext
+	bound    map[*leaseContext]struct{}
+}
+
+// Name returns the lease's name, or the first of [Lease.Names].
+func (l *Lease) Name() string { return l.holds[0].grant.Name }
+
+// Names returns the lease's names, sorted.
+func (l *Lease) Names() []string {
+	names := make([]string, len(l.holds))
+	for i, h := range l.holds {
+		names[i] = h.grant.Name
+	}
+	return names
+}
+
+// Fence returns a positive number above that of every earlier holder of
+// [Lease.Name]. Fences compare only within one name on one store.
+func (l *Lease) Fence() int64 { return l.holds[0].fence }
+
+// FenceOf returns the fence of one of the lease's names, or zero for any other.
+func (l *Lease) FenceOf(name string) int64 {
+	if h := l.holdOf(name); h != nil {
+		return h.fence
+	}
+	return 0
+}
+
+// Exclusive reports whether the lease was taken without [Shared] or a [Limit] above 1.
+func (l *Lease) Exclusive() bool { return l.holds[0].limit == 1 }
+
+// Until returns the time up to which the store is certain to keep the lease.
+// Each renewal moves it on.
+func (l *Lease) Until() time.Time {
+	until := l.holds[0].grant.trusted.Load()
+	for _, h := range l.holds[1:] {
+		until = min(until, h.grant.trusted.Load())
+	}
+	return l.client.epoch.Add(time.Duration(until))
+}
+
+// Unlock ends the lease and frees its grant, and no other. It works even if ctx
+// has ended, returns within about three seconds, and does nothing the second time.
+//
+// It fails with [ErrLost] if the lease did not last until now. After
+// [ErrUnavailable] the release is retried in the background, and the lock
+// expires after its TTL at the latest.
+func (l *Lease) Unlock(context.Context) error {
+	c, now := l.client, time.Now()
+	c.mu.Lock()
+	if l.unlocked {
+		c.mu.Unlock()
+		return nil
+	}
+	err := l.check(now)
+	l.end(context.Canceled)
+	var room [1]*grant
+	freed := l.detach(now, room[:0])
+	c.mu.Unlock()
+
+	if len(freed) > 0 {
+		if releaseErr := releaseAll(freed, now); err == nil {
+			err = releaseErr
+		}
+	}
+	if err != nil {
+		err = fmt.Errorf("unlock %q: %w", l.Name(), err)
+	}
+	if c.observer != nil {
+		c.observer(l.values, l.event(EventUnlocked, now.Sub(l.started), err))
+	}
+	return err
+}
+
+// begin turns the holds into a lease, unless one is lost or the client closed.
+func (l *Lease) begin() error {
+	c := l.client
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		return ErrClosed
+	}
+	l.started = time.Now()
+	if err := l.check(l.started); err != nil {
+		return err
+	}
+	for _, h := range l.holds {
+		h.lease = l
+		if h.outer == nil {
+			h.grant.start(l.started)
+		}
+	}
+	if l.working {
+		c.working++
+	}
+	return nil
+}
+
+// check returns why the lease is lost, if it is. It needs client.mu.
+func (l *Lease) check(now time.Time) error {
+	for _, h := range l.holds {
+		if err := h.grant.check(now); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// detach drops the holds, and appends to freed the grants that the caller must
+// release. It needs client.mu.
+func (l *Lease) detach(now time.Time, freed []*grant) []*grant {
+	l.unlocked = true
+	if l.working {
+		l.client.working--
+	}
+	for _, h := range l.holds {
+		if h.drop(now) {
+			freed = append(freed, h.grant)
+		}
+	}
+	return freed
+}
+
+func (l *Lease) isUnlocked() bool {
+	l.client.mu.Lock()
+	defer l.client.mu.Unlock()
+	return l.unlocked
+}
+
+func (l *Lease) holdOf(name string) *hold {
+	i, found := slices.BinarySearchFunc(l.holds, name, func(h *hold, name string) int {
+		return strings.Compare(h.grant.Name, name)
+	})
+	if !found {
+		return nil
+	}
+	return l.holds[i]
+}
+
+func (l *Lease) event(kind EventKind, duration time.Duration, err error) Event {
+	return Event{Kind: kind, Name: l.Name(), Label: l.holds[0].grant.terms.label, Fence: l.Fence(), Duration: duration, Err: err}
+}

@@ -1,0 +1,244 @@
+package holdfast
+
+import (
+	"time"
+
+	"github.com/holdfast-lock/holdfast/store"
+)
+
+// turnLength bounds how long a client passes one grant among its goroutines
+// while other clients wait. The grant's spare fences bound how often.
+const turnLength = 5 * time.Millisecond
+
+type queueKey struct {
+	name  string
+	terms terms
+}
+
+// queue is the goroutines of one client that wait for a name with equal terms.
+// client.mu guards it.
+//
+// During a turn the grant goes from one to the next without the store. Outside
+// a turn the first of them pursues the queue's claim. The claim belongs to the
+// queue, so a waiter that gives up does not cost the others their place in line.
+type queue struct {
+	client     *Client
+	key        queueKey
+	head, tail *waiter
+
+	turn      *grant
+	turnEnds  time.Time
+	turnTimer *time.Timer // runs only while someone waits
+
+	claim   *claim
+	pursuer *waiter
+}
+
+type waiter struct {
+	previous, next *waiter
+	// ready signals that hold is set or that this is the pursuer.
+	ready chan struct{}
+	hold  *hold
+	race  *race
+}
+
+func (r request) acquireInTurn(name string) (*hold, error) {
+	c, w := r.client, &waiter{race: r.race}
+	c.mu.Lock()
+	q := c.queueFor(queueKey{name, r.terms})
+	q.push(w)
+	q.advance()
+	if q.pursuer != w {
+		w.ready = make(chan struct{}, 1)
+		c.mu.Unlock()
+		r.await(w.ready, time.Time{})
+		c.mu.Lock()
+	}
+	switch {
+	case w.hold != nil:
+		c.mu.Unlock()
+		return w.hold, nil
+	case q.pursuer == w:
+		cl := q.claim
+		c.mu.Unlock()
+		state, err := r.pursue(cl)
+		if err != nil {
+			q.leave(w)
+			return nil, err
+		}
+		return q.startTurn(w, state)
+	}
+	c.mu.Unlock()
+
+	last := q.leave(w)
+	if w.hold != nil { // it came while the mutex was free
+		return w.hold, nil
+	}
+	if err := r.interrupted(name, last); err != nil {
+		return nil, err
+	}
+	// Wait is over. Only the store can tell "busy" from "unavailable".
+	return r.asTry().acquire(name)
+}
+
+func (c *Client) queueFor(key queueKey) *queue {
+	q := c.queues[key]
+	if q == nil {
+		q = &queue{client: c, key: key}
+		c.queues[key] = q
+	}
+	return q
+}
+
+// advance restores the rule that a queue with waiters has a turn or a pursuer,
+// and removes a queue that has neither.
+func (q *queue) advance() {
+	if q.head == nil {
+		if q.turn == nil {
+			delete(q.client.queues, q.key)
+		}
+		return
+	}
+	if q.turn != nil && q.turnTimer == nil {
+		if left := time.Until(q.turnEnds); left > 0 {
+			g := q.turn
+			q.turnTimer = time.AfterFunc(left, func() { q.turnOver(g) })
+		} else {
+			q.turn = nil
+		}
+	}
+	if q.turn != nil || q.pursuer != nil {
+		return
+	}
+	if q.claim == nil {
+		q.claim = q.client.newClaim(q.key.name, q.key.terms, true)
+	}
+	q.pursuer = q.head
+	signal(q.pursuer.ready)
+}
+
+// startTurn takes in the grant that w pursued.
+func (q *queue) startTurn(w *waiter, state store.State) (*hold, error) {
+	q.client.mu.Lock()
+	defer q.client.mu.Unlock()
+	g := q.claim.grant(state)
+	g.queue = q
+	q.claim, q.pursuer = nil, nil
+	q.turn, q.turnEnds = g, time.Now().Add(turnLength)
+	if !q.handOver(g, g.fence) {
+		g.retire()
+		g.releaseLater()
+	}
+	if w.hold == nil {
+		q.remove(w)
+	}
+	q.advance()
+	if w.hold == nil {
+		return nil, errOutrun
+	}
+	return w.hold, nil
+}
+
+// pass gives g, which nobody holds, to the next waiter if the turn allows.
+// The clock bounds the turn because a grant can be broken without notice, and
+// must not go on making leases whose fences are below the next holder's.
+func (q *queue) pass(g *grant, now time.Time) bool {
+	return q.turn == g && q.head != nil && g.fence < g.lastFence && now.Before(q.turnEnds) &&
+		!q.client.closed && g.check(now) == nil && q.handOver(g, g.fence+1)
+}
+
+// handOver gives g to the first waiter that still wants it.
+func (q *queue) handOver(g *grant, fence int64) bool {
+	for w := q.head; w != nil; w = w.next {
+		if w.race.decided() {
+			continue
+		}
+		q.remove(w)
+		g.fence = fence
+		w.hold = g.newHold(fence, 1)
+		w.race.enter(w.hold)
+		signal(w.ready)
+		return true
+	}
+	return false
+}
+
+func (q *queue) turnOver(g *grant) {
+	q.client.mu.Lock()
+	defer q.client.mu.Unlock()
+	q.endTurn(g)
+}
+
+// released follows the release of one of the queue's grants.
+func (q *queue) released(g *grant) {
+	q.client.mu.Lock()
+	defer q.client.mu.Unlock()
+	if q.endTurn(g) {
+		return
+	}
+	// A store that cannot push would leave the next local waiter asleep.
+	if current := q.client.queues[q.key]; current != nil && current.claim != nil {
+		current.claim.Wake()
+	}
+}
+
+func (q *queue) endTurn(g *grant) bool {
+	if q.turn != g {
+		return false
+	}
+	if q.turnTimer != nil {
+		q.turnTimer.Stop()
+	}
+	q.turn, q.turnTimer = nil, nil
+	q.advance()
+	return true
+}
+
+// leave takes out a waiter that gives up, unless it was just given a hold. It
+// returns what the queue last knew about the name.
+func (q *queue) leave(w *waiter) verdict {
+	q.client.mu.Lock()
+	last := verdict{ErrBusy, retryHint}
+	if q.claim != nil {
+		last = q.claim.last
+	}
+	var orphan *claim
+	if w.hold == nil {
+		q.remove(w)
+		if q.pursuer == w {
+			q.pursuer = nil
+		}
+		if q.head == nil {
+			orphan, q.claim = q.claim, nil
+		}
+		q.advance()
+	}
+	q.client.mu.Unlock()
+	if orphan != nil {
+		orphan.abandon()
+	}
+	return last
+}
+
+func (q *queue) push(w *waiter) {
+	if w.previous = q.tail; q.tail == nil {
+		q.head = w
+	} else {
+		q.tail.next = w
+	}
+	q.tail = w
+}
+
+func (q *queue) remove(w *waiter) {
+	if w.previous == nil {
+		q.head = w.next
+	} else {
+		w.previous.next = w.next
+	}
+	if w.next == nil {
+		q.tail = w.previous
+	} else {
+		w.next.previous = w.previous
+	}
+	w.previous, w.next = nil, nil
+}

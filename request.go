@@ -1,0 +1,205 @@
+package holdfast
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+)
+
+type callKind int
+
+const (
+	oneName callKind = iota
+	allNames
+	anyName
+)
+
+// call is what a method of Client asks for.
+type call struct {
+	kind    callKind
+	name    string   // for oneName
+	names   []string // otherwise
+	try     bool
+	working bool // for Do: Close must not release it
+}
+
+func (c call) firstName() string {
+	if len(c.names) > 0 {
+		return c.names[0]
+	}
+	return c.name
+}
+
+// request is a call in progress.
+type request struct {
+	client   *Client
+	ctx      context.Context
+	terms    terms
+	try      bool
+	deadline time.Time // zero: until ctx ends
+	race     *race     // set while LockAny waits for several names
+}
+
+func (c *Client) lease(ctx context.Context, call call, options []Option) (*Lease, error) {
+	var started time.Time
+	if c.observer != nil {
+		started = time.Now()
+	}
+	r, err := c.newRequest(ctx, call, options)
+	var lease *Lease
+	if err == nil {
+		lease, err = r.run(call)
+	}
+	if err != nil {
+		refusal, named := errors.AsType[*AcquireError](err)
+		if !named {
+			refusal = &AcquireError{Name: call.firstName(), Err: err}
+		}
+		if c.observer != nil && ctx != nil {
+			c.observer(ctx, Event{Kind: EventRefused, Name: refusal.Name, Label: r.terms.label, Duration: time.Since(started), Err: refusal})
+		}
+		return nil, refusal
+	}
+	if c.observer != nil {
+		c.observer(ctx, lease.event(EventAcquired, lease.started.Sub(started), nil))
+	}
+	return lease, nil
+}
+
+func (c *Client) newRequest(ctx context.Context, call call, options []Option) (request, error) {
+	if err := c.check(ctx); err != nil {
+		return request{}, err
+	}
+	settings, err := c.defaults.with(options)
+	r := request{client: c, ctx: ctx, terms: settings.terms, try: call.try || settings.wait == 0}
+	if !r.try && settings.wait > 0 {
+		r.deadline = time.Now().Add(settings.wait)
+	}
+	return r, err
+}
+
+func (r request) run(call call) (*Lease, error) {
+	names, err := call.checkedNames()
+	if err != nil {
+		return nil, err
+	}
+	for {
+		lease := &Lease{client: r.client, values: r.ctx, working: call.working}
+		lease.holds = lease.only[:]
+		switch call.kind {
+		case oneName:
+			lease.only[0], err = r.acquire(call.name)
+		case anyName:
+			lease.only[0], err = r.acquireAny(names)
+		case allNames:
+			lease.holds, err = r.acquireAll(names)
+		}
+		if err != nil {
+			return nil, err
+		}
+		err = lease.begin()
+		if err == nil {
+			return lease, nil
+		}
+		r.client.rollBack(lease.holds)
+		// A name was lost while the call waited for another.
+		if !errors.Is(err, ErrLost) {
+			return nil, err
+		}
+		if r.try || r.overdue() {
+			return nil, errStaleGrant
+		}
+	}
+}
+
+// checkedNames returns the names of a call for several, sorted and each once.
+func (c call) checkedNames() ([]string, error) {
+	if c.kind == oneName {
+		return nil, checkName(c.name)
+	}
+	if len(c.names) == 0 || len(c.names) > maxNames {
+		return nil, invalid("there are %d names; there must be from 1 to %d", len(c.names), maxNames)
+	}
+	for _, name := range c.names {
+		if err := checkName(name); err != nil {
+			return nil, &AcquireError{Name: name, Err: err}
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(c.names))), nil
+}
+
+// acquire gets one name, by the cheapest way that the terms allow.
+func (r request) acquire(name string) (*hold, error) {
+	if outer := r.carried(name); outer != nil {
+		return r.reenter(outer)
+	}
+	if !r.try && r.terms.passable() {
+		return r.acquireInTurn(name)
+	}
+	c := r.client
+	c.mu.Lock()
+	claim := c.newClaim(name, r.terms, !r.try)
+	c.mu.Unlock()
+	state, err := r.pursue(claim)
+	if err != nil {
+		claim.abandon()
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return claim.grant(state).newHold(state.Fence, r.terms.limit), nil
+}
+
+func (r request) asTry() request {
+	r.try = true
+	return r
+}
+
+func (r request) overdue() bool { return !r.deadline.IsZero() && !time.Now().Before(r.deadline) }
+
+// await waits for event until the given time, if any, or the request's end.
+// It reports whether the event came.
+func (r request) await(event <-chan struct{}, until time.Time) bool {
+	if until.IsZero() || !r.deadline.IsZero() && r.deadline.Before(until) {
+		until = r.deadline
+	}
+	var timeout <-chan time.Time
+	if !until.IsZero() {
+		timer := time.NewTimer(time.Until(until))
+		defer timer.Stop()
+		timeout = timer.C
+	}
+	select {
+	case <-event:
+		return true
+	case <-timeout:
+	case <-r.ctx.Done():
+	case <-r.client.open.Done():
+	}
+	return false
+}
+
+// interrupted returns the error of a request whose context or client has ended.
+// It also matches last, which is what was known about the name until then.
+func (r request) interrupted(name string, last verdict) error {
+	err := r.client.check(r.ctx)
+	if err == nil {
+		return nil
+	}
+	if last.err != nil && r.ctx.Err() != nil {
+		err = fmt.Errorf("%w (%w)", err, last.err)
+	}
+	return verdict{err, last.retryAfter}.about(name)
+}
+
+// verdict is why a name was not granted.
+type verdict struct {
+	err        error
+	retryAfter time.Duration
+}
+
+func (v verdict) about(name string) error {
+	return &AcquireError{Name: name, RetryAfter: v.retryAfter, Err: v.err}
+}
