@@ -1,0 +1,101 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+	"github.com/stretchr/testify/require"
+)
+
+// result is how one command line ended.
+type result struct {
+	code           int
+	stdout, stderr string
+}
+
+// invoke runs a command line inside the test's process.
+func invoke(ctx context.Context, args ...string) result {
+	var stdout, stderr strings.Builder
+	code := execute(ctx, append([]string{}, args...), &stdout, &stderr)
+	return result{code, stdout.String(), stderr.String()}
+}
+
+func TestUsageErrorsExitWith64(t *testing.T) {
+	for _, args := range [][]string{{}, {"nonsense"}, {"--nonsense"}, {"--store"}, {"completion", "nonsense"}} {
+		got := invoke(t.Context(), args...)
+		require.Equal(t, exitUsage, got.code, "%q", args)
+		require.Empty(t, got.stdout)
+		require.Contains(t, got.stderr, "--help")
+	}
+}
+
+func TestMisplacedURLKeepsItsPasswordSecret(t *testing.T) {
+	for _, url := range []string{"redis://:secret@host", "redis://me:se@cret/secret@host:1/2", "postgres://host?password=secret"} {
+		got := invoke(t.Context(), url)
+		require.Equal(t, exitUsage, got.code)
+		require.Contains(t, got.stderr, "host")
+		require.NotContains(t, got.stderr, "cret")
+	}
+}
+
+func TestHelpDoesNotShowTheStore(t *testing.T) {
+	t.Setenv(storeVariable, "redis://:secret@host")
+	got := invoke(t.Context(), "--help")
+	require.Zero(t, got.code)
+	require.NotContains(t, got.stdout, "secret")
+}
+
+func TestStoreComesFromTheFlagOrElseTheEnvironment(t *testing.T) {
+	t.Setenv(storeVariable, " redis://variable\n")
+	root := newRootCommand(io.Discard, io.Discard)
+	url, err := storeURL(root)
+	require.NoError(t, err)
+	require.Equal(t, "redis://variable", url)
+
+	require.NoError(t, root.ParseFlags([]string{"--store", "redis://flag"}))
+	url, err = storeURL(root)
+	require.NoError(t, err)
+	require.Equal(t, "redis://flag", url)
+
+	require.NoError(t, root.ParseFlags([]string{"--store", ""}))
+	_, err = storeURL(root)
+	require.Equal(t, exitUsage, exitCode(err, 0))
+}
+
+func TestVersionAndCompletion(t *testing.T) {
+	require.Contains(t, invoke(t.Context(), "--version").stdout, "holdfast version ")
+	for _, shell := range []string{"bash", "zsh", "fish", "powershell"} {
+		got := invoke(t.Context(), "completion", shell)
+		require.Zero(t, got.code)
+		require.Contains(t, got.stdout, "__complete")
+	}
+}
+
+func FuzzOutputIsSafeForTerminals(f *testing.F) {
+	for _, seed := range []string{"plain", "订单:42", "a\tb\nc", "\x1b[2J", "\u009b2J", "\x7f", "\u202eright", "\U000e0001", "\xff"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		for _, asJSON := range []string{"false", "true"} {
+			var out strings.Builder
+			command := withJSON(&cobra.Command{})
+			command.SetOut(&out)
+			require.NoError(t, command.Flags().Set("json", asJSON))
+			require.NoError(t, show(command, text, func(t *table) { t.row(text, 1) }))
+
+			line := strings.TrimSuffix(out.String(), "\n")
+			require.True(t, utf8.ValidString(line))
+			require.False(t, strings.ContainsFunc(line, isUnprintable), "%q", line)
+			if asJSON == "true" && utf8.ValidString(text) {
+				var decoded string
+				require.NoError(t, json.Unmarshal([]byte(line), &decoded))
+				require.Equal(t, text, decoded)
+			}
+		}
+	})
+}
