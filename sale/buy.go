@@ -1,0 +1,208 @@
+package sale
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/holdfast-lock/holdfast/internal/redisio"
+	"github.com/holdfast-lock/holdfast/store"
+)
+
+// Request asks for units of a sale.
+type Request struct {
+	Sale string
+	// Buyer is any text without control characters, compared exactly.
+	Buyer string
+	// Quantity is at least 1. The buyer gets all of it or nothing.
+	Quantity int64
+	// Key makes the request safe to repeat. It belongs to the buyer and lasts as
+	// long as the sale. An empty key gets a random one.
+	Key string
+	// Meta is text that is kept with the order.
+	Meta string
+}
+
+func (r *Request) check() error {
+	return cmp.Or(
+		checkName("the buyer", r.Buyer, MaxBuyerLength),
+		checkRange("the quantity", r.Quantity, 1, MaxUnits),
+		checkName("the key", r.Key, MaxKeyLength),
+		checkMeta(r.Meta),
+	)
+}
+
+// Buy makes an order, or returns the one that the buyer's key already made, in
+// whatever state it now is. An error is a refusal that changed nothing, unless it
+// is an [*UncertainError].
+func (s *Shop) Buy(ctx context.Context, request Request) (Order, error) {
+	if s.observer == nil {
+		return s.buy(ctx, request)
+	}
+	start := time.Now()
+	order, err := s.buy(ctx, request)
+	s.observer.Purchase(Outcome(order, err), time.Since(start))
+	return order, err
+}
+
+func (s *Shop) buy(ctx context.Context, request Request) (Order, error) {
+	if request.Key == "" {
+		request.Key = randomKey()
+	}
+	if err := request.check(); err != nil {
+		return Order{}, err
+	}
+	p := newPurchase(&request)
+	var order Order
+	var start time.Time
+	// straying is set once a copy of the purchase may still be on its way, and
+	// uncertain for as long as one may have been accepted.
+	var straying, uncertain bool
+	err := s.withSale(ctx, request.Sale, func(l *listing) error {
+		p.segment = l.segmentOf(request.Buyer)
+		// A proof of scarcity counts only if it comes before the look for the key,
+		// or it could refuse the retry of a purchase that took the last unit.
+		proof, refills := l.scarcity.Load(), p.segment.refills.Load()
+		if len(l.segments) > 1 && start.IsZero() {
+			start = time.Now()
+		}
+		if inFlight, err := s.purchases.Do(ctx, p); err != nil {
+			uncertain = uncertain || inFlight != nil
+			return err
+		}
+		straying, uncertain = straying || p.straying, uncertain || p.uncertain
+		err := p.err
+		if len(l.segments) > 1 && errors.Is(err, ErrSoldOut) {
+			if err = proof.refusal(request.Quantity, start); err == nil {
+				return cmp.Or(s.replenish(ctx, l, p.segment, request.Quantity, refills), errAgain)
+			}
+		}
+		if err != nil && p.decided && straying {
+			record, failure := s.moveRecord(ctx, p.segment, p.token, "void", p.call)
+			if failure != nil {
+				return failure
+			}
+			if record != "" {
+				p.record, err = record, nil
+			}
+		}
+		uncertain = uncertain && !p.decided
+		if err == nil {
+			order, err = p.order(&request)
+		}
+		return err
+	})
+	if err != nil && uncertain {
+		return Order{}, &UncertainError{Key: request.Key, Err: err}
+	}
+	return order, err
+}
+
+// purchase is a request on its way through the lane.
+type purchase struct {
+	segment                            *segment
+	token, buyer, quantity, call, tail string
+
+	// The outcome of the latest send.
+	err                 error
+	decided             bool // the script accepted, replayed or refused it
+	straying, uncertain bool
+	record              string // of an order that was there already
+	created, hold       int64  // of one that was not, in milliseconds
+}
+
+// newPurchase cuts all of its strings from one allocation.
+func newPurchase(r *Request) *purchase {
+	call := appendRandom(make([]byte, 0, callLength), callLength)
+	text := string(appendRecordTail(appendToken(make([]byte, 0, 128), r.Buyer, r.Key), r.Quantity, call, r.Buyer, r.Meta))
+	p := &purchase{token: text[:tokenLength], buyer: r.Buyer, tail: text[tokenLength:]}
+	p.quantity, p.call, _ = strings.Cut(p.tail, ",")
+	p.call = p.call[:callLength]
+	return p
+}
+
+func (p *purchase) Route() string { return p.segment.route }
+
+func (p *purchase) order(r *Request) (Order, error) {
+	if p.record != "" {
+		order, call, err := p.segment.decodeOrder(p.token, p.record)
+		if err == nil && order.Quantity != r.Quantity {
+			return Order{}, fmt.Errorf("%w: %d, not %d", ErrKeyReused, order.Quantity, r.Quantity)
+		}
+		order.Replayed = err == nil && call != p.call
+		return order, err
+	}
+	created := timeOf(p.created)
+	order := Order{
+		ID: p.segment.idPrefix + p.token, Sale: r.Sale, Buyer: r.Buyer, Quantity: r.Quantity, State: Sold, Meta: r.Meta,
+		Created: created, Updated: created,
+	}
+	if p.hold > 0 {
+		order.State, order.Expires = Held, timeOf(p.created+p.hold)
+	}
+	return order, nil
+}
+
+var errEvicting = store.Unavailable(errors.New("sale: Redis is near its memory limit and may evict the sale; " +
+	"give it more memory, set maxmemory-policy to noeviction, or use AllowEviction"))
+
+// verdicts is indexed by the codes of buy.lua.
+var verdicts = [...]error{nil, ErrSoldOut, ErrNotEnough, ErrLimit, ErrNotOpen, ErrPaused, ErrEnded, errEvicting, errAgain}
+
+// firstUndecided is the first code that asks for another attempt.
+const firstUndecided = 7
+
+type purchaseCodec struct{}
+
+func (purchaseCodec) Encode(purchases []*purchase) redisio.Call {
+	g := purchases[0].segment
+	call := g.call(buyScript, 1+4*len(purchases))
+	call.Args(g.evicting.Load())
+	for _, p := range purchases {
+		call.Args(&p.token)
+	}
+	for _, p := range purchases {
+		call.Args(&p.buyer)
+	}
+	for _, p := range purchases {
+		call.Args(&p.quantity)
+	}
+	for _, p := range purchases {
+		call.Args(&p.tail)
+	}
+	return call
+}
+
+func (purchaseCodec) Decode(purchases []*purchase, result redisio.Result) {
+	reply, err := replyOf[[]any](result)
+	var created, hold int64
+	if err == nil && len(reply) == 2+len(purchases) {
+		created, _ = reply[0].(int64)
+		hold, _ = reply[1].(int64)
+		purchases[0].segment.evicting.Store(result.Evicting != nil)
+	}
+	if err == nil && created <= 0 {
+		err = unexpected(reply)
+	}
+	for i, p := range purchases {
+		p.err, p.decided, p.record, p.created, p.hold = err, false, "", created, hold
+		p.straying = result.InDoubt
+		p.uncertain = result.InDoubt || result.Err == nil && result.Unacknowledged != nil
+		if err == nil {
+			p.decode(reply[2+i])
+		}
+	}
+}
+
+func (p *purchase) decode(outcome any) {
+	if code, ok := outcome.(int64); ok && code >= 0 && code < int64(len(verdicts)) {
+		p.err, p.decided = verdicts[code], code < firstUndecided
+	} else if p.record, _ = outcome.(string); p.record != "" {
+		p.decided = true
+	} else {
+		p.err, p.uncertain = unexpected(outcome), true
+	}
+}

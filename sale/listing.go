@@ -1,0 +1,139 @@
+package sale
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/holdfast-lock/holdfast/internal/redisio"
+)
+
+// The stages of a home segment. Only a ready sale can be used.
+const (
+	stageCreating  = "creating"
+	stageRestoring = "restoring"
+	stageReady     = "ready"
+	stageDeleting  = "deleting"
+)
+
+// listing is what never changes about a sale, short of a Delete or a Restore.
+type listing struct {
+	Info
+	segments []*segment
+	// scarcity is the latest proof that few units are free, if there are several segments.
+	scarcity atomic.Pointer[scarcity]
+}
+
+func (s *Shop) newListing(info Info, epoch string) *listing {
+	l := &listing{Info: info, segments: make([]*segment, info.Segments)}
+	for i := range l.segments {
+		l.segments[i] = s.segment(info.ID, i, info.Incarnation, epoch)
+	}
+	return l
+}
+
+func (l *listing) home() *segment { return l.segments[0] }
+
+func (l *listing) segmentOf(buyer string) *segment {
+	if len(l.segments) == 1 {
+		return l.home()
+	}
+	return l.segments[spread(buyer, len(l.segments))]
+}
+
+// tallyHome reads a sale's home segment, whatever it holds.
+func (s *Shop) tallyHome(ctx context.Context, id string) (*tally, error) {
+	if err := checkSaleID(id); err != nil {
+		return nil, err
+	}
+	return s.tally(ctx, s.segment(id, 0, "", ""))
+}
+
+// lookUp reads a sale from Redis and remembers it.
+func (s *Shop) lookUp(ctx context.Context, id string) (*listing, error) {
+	home, err := s.tallyHome(ctx, id)
+	switch {
+	case err != nil:
+		return nil, err
+	case home.keys > 0 && home.epoch == "":
+		return nil, ErrDamaged
+	case home.stage == stageRestoring:
+		return nil, fmt.Errorf("%w: a rebuild has not finished", ErrDamaged)
+	case home.stage != stageReady:
+		return nil, unknownSale(id)
+	}
+	l := s.newListing(home.info, home.epoch)
+	l.home().evicting.Store(home.evicting)
+	if known, loaded := s.listings.LoadOrStore(id, l); loaded && known.(*listing).home().epoch == home.epoch {
+		return known.(*listing), nil
+	}
+	s.listings.Store(id, l)
+	return l, nil
+}
+
+// withSale persists in calling f with the sale, which it reads again whenever f
+// finds it out of date.
+func (s *Shop) withSale(ctx context.Context, id string, f func(*listing) error) error {
+	var stale *listing
+	return s.persist(ctx, func() (err error) {
+		known, _ := s.listings.Load(id)
+		l, _ := known.(*listing)
+		if l == nil || stale != nil {
+			if l, err = s.lookUp(ctx, id); err != nil {
+				return err
+			}
+			if stale != nil && stale.home().epoch == l.home().epoch {
+				return ErrDamaged // the home is as it was, so another segment is gone
+			}
+			stale = nil
+		}
+		if err = f(l); err != nil && errors.Is(err, errStale) {
+			s.listings.CompareAndDelete(id, l)
+			stale = l
+			return errAgain
+		}
+		return err
+	})
+}
+
+// catalogScript runs one set command on the key that lists the sales.
+var catalogScript = redisio.NewScript(`return redis.call(ARGV[1], KEYS[1], unpack(ARGV, 2))`)
+
+func (s *Shop) catalog(ctx context.Context, args ...any) redisio.Result {
+	call := catalogScript.Call(1 + len(args))
+	call.Key(new(s.policy.Prefix + "catalog"))
+	call.Args(args...)
+	return s.redis.Run(ctx, call, true)
+}
+
+// enlist runs SADD or SREM for a sale. The member includes the incarnation, so
+// that a late removal cannot hide a newer sale from the workers.
+func (s *Shop) enlist(ctx context.Context, command string, info Info) error {
+	_, err := replyOf[int64](s.catalog(ctx, command, info.Incarnation+" "+info.ID))
+	return err
+}
+
+// Sales returns the ids of the sales, sorted.
+func (s *Shop) Sales(ctx context.Context) ([]string, error) {
+	var ids []string
+	err := s.persist(ctx, func() (err error) {
+		ids, err = textsOf(s.catalog(ctx, "SMEMBERS"))
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	for i, member := range ids {
+		_, ids[i], _ = strings.Cut(member, " ")
+	}
+	slices.Sort(ids)
+	for id := range s.listings.Range {
+		if _, listed := slices.BinarySearch(ids, id.(string)); !listed {
+			s.listings.Delete(id)
+		}
+	}
+	return slices.Compact(ids), nil
+}

@@ -1,0 +1,76 @@
+package sale
+
+import (
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/holdfast-lock/holdfast/internal/redisio"
+)
+
+// Option configures a [Shop]. A bad one fails every call with [ErrInvalid].
+type Option func(*settings)
+
+type settings struct {
+	policy   redisio.Policy
+	patience time.Duration
+	logger   *slog.Logger
+	observer Observer
+}
+
+// Prefix starts every key. The default is "sale:".
+func Prefix(prefix string) Option { return func(s *settings) { s.policy.Prefix = prefix } }
+
+// Replicas sets how many replicas must have a change before it is reported. The
+// default is all that are online. With fewer, a failover can lose accepted orders.
+func Replicas(n int) Option { return func(s *settings) { s.policy.Replicas = &n } }
+
+// AllowEviction goes on selling on a server that may be about to evict keys.
+func AllowEviction() Option { return func(s *settings) { s.policy.AllowEviction = true } }
+
+// Patience sets for how long a call retries through an outage before it returns
+// [ErrUnavailable]. The default is 5 s.
+func Patience(d time.Duration) Option { return func(s *settings) { s.patience = d } }
+
+// Logger receives the failures that [Shop.Consume] rides out. The default is slog's.
+func Logger(logger *slog.Logger) Option { return func(s *settings) { s.logger = logger } }
+
+// Observe reports the shop's work to observer.
+func Observe(observer Observer) Option { return func(s *settings) { s.observer = observer } }
+
+// Observer is told what a Shop does. Its methods are called concurrently and
+// must not block.
+type Observer interface {
+	// Purchase reports a call of Buy. The outcome is "accepted", "replayed" or a [Reason].
+	Purchase(outcome string, took time.Duration)
+	// Batch reports how many purchases shared a round trip.
+	Batch(size int)
+	// Backlog reports, about once a second while Consume runs, how many events of
+	// all its sales the group has yet to acknowledge, and how many are parked.
+	Backlog(group string, waiting, parked int64)
+}
+
+// Outcome names the result of a call of Buy, as an [Observer] is told it.
+func Outcome(order Order, err error) string {
+	switch {
+	case err != nil:
+		return Reason(err)
+	case order.Replayed:
+		return "replayed"
+	default:
+		return "accepted"
+	}
+}
+
+func (s *settings) check() error {
+	_, afterBrace, _ := strings.Cut(s.policy.Prefix, "{")
+	switch {
+	case strings.HasPrefix(afterBrace, "}"):
+		return invalid("the prefix %q has an empty hash tag", s.policy.Prefix)
+	case s.policy.Replicas != nil && *s.policy.Replicas < 0:
+		return invalid("the number of replicas is negative")
+	case s.patience < 0:
+		return invalid("the patience is negative")
+	}
+	return nil
+}
