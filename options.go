@@ -13,7 +13,7 @@ const (
 
 	minLease      = 10 * time.Millisecond
 	maxLease      = 366 * 24 * time.Hour
-	maxNameBytes  = 512
+	maxNameBytes  = store.MaxNameLength
 	maxLabelBytes = 256
 	maxNames      = 10_000
 )

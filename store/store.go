@@ -21,6 +21,8 @@ const (
 	Unlimited = math.MaxInt32
 	// FenceBlock is the most fences that the client uses from one grant.
 	FenceBlock = 32
+	// MaxNameLength is the most bytes in a name.
+	MaxNameLength = 512
 	// IDLength is the length of a claim's ID, in lower-case hex digits.
 	IDLength = 32
 )
