@@ -31,7 +31,12 @@ func RedisBinary(t TB) string {
 // "--requirepass", "secret".
 func Redis(t TB, args ...string) *RedisServer {
 	t.Helper()
-	binary, port := RedisBinary(t), FreePort(t)
+	return redisOn(t, FreePort(t), args)
+}
+
+func redisOn(t TB, port int, args []string) *RedisServer {
+	t.Helper()
+	binary := RedisBinary(t)
 	args = append([]string{
 		"--bind", "127.0.0.1", "--port", strconv.Itoa(port), "--dir", t.TempDir(),
 		"--save", "", "--repl-diskless-sync-delay", "0",

@@ -48,24 +48,36 @@ func Missing(t TB, what, install string) {
 // UDP socket of the same number keeps other test processes from picking it.
 func FreePort(t TB) int {
 	t.Helper()
+	return freePorts(t, 0)
+}
+
+// freePorts reserves a port and, with a distance above zero, a second one that
+// far above it.
+func freePorts(t TB, distance int) int {
+	t.Helper()
 	const first, count = 12000, 18000
 	for range 1000 {
-		port := first + rand.IntN(count)
-		reservation, err := net.ListenPacket("udp", Address(port))
-		if err != nil {
-			continue
+		port := first + rand.IntN(count-distance)
+		if reserve(t, port) && (distance == 0 || reserve(t, port+distance)) {
+			return port
 		}
-		listener, err := net.Listen("tcp", Address(port))
-		if err != nil {
-			_ = reservation.Close()
-			continue
-		}
-		_ = listener.Close()
-		t.Cleanup(func() { _ = reservation.Close() })
-		return port
 	}
 	t.Fatalf("no free loopback port")
 	return 0
+}
+
+func reserve(t TB, port int) bool {
+	reservation, err := net.ListenPacket("udp", Address(port))
+	if err != nil {
+		return false
+	}
+	t.Cleanup(func() { _ = reservation.Close() })
+	listener, err := net.Listen("tcp", Address(port))
+	if err != nil {
+		return false
+	}
+	_ = listener.Close()
+	return true
 }
 
 // Address returns the loopback address with port.
