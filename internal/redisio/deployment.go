@@ -7,8 +7,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -27,33 +29,84 @@ type Policy struct {
 	AllowEviction bool
 }
 
+const (
+	// longestWait is how long replicas may take to acknowledge a write.
+	longestWait = time.Second
+	// closeWait bounds Close, because go-redis may ignore a cancelled context.
+	closeWait = time.Second
+)
+
 // Deployment is one Redis server, Sentinel group or Cluster.
 type Deployment struct {
-	client  redis.UniversalClient
-	cluster *redis.ClusterClient // nil outside Cluster
-	policy  Policy
-	refusal error // why nothing can be sent at all
+	client      redis.UniversalClient
+	cluster     clusterClient // nil outside Cluster
+	policy      Policy
+	refusal     error // why nothing can be sent at all
+	waitTimeout time.Duration
 
-	sole      *server     // outside Cluster, the only server
-	slotsRead atomic.Bool // the cluster client can route without I/O
-	servers   sync.Map    // in a Cluster, by address
+	// replicates is set for good by the first sign of a replica. From then on
+	// every durable batch counts them.
+	replicates atomic.Bool
+	sole       *server     // outside Cluster, the only server
+	slotsRead  atomic.Bool // the cluster client can route without I/O
+	servers    sync.Map    // in a Cluster, by address
+
+	mu      sync.Mutex // orders cancel with additions to what follows
+	ctx     context.Context
+	cancel  context.CancelFunc
+	tasks   sync.WaitGroup
+	detours map[string]*redis.UniversalClient // for redirections, by address
 }
 
 // New does no I/O. A client that cannot be used fails every later call.
 func New(client redis.UniversalClient, policy Policy) *Deployment {
-	d := &Deployment{client: client, policy: policy}
+	d := &Deployment{
+		client: client, policy: policy, refusal: refusalOf(client, policy), waitTimeout: longestWait,
+		detours: map[string]*redis.UniversalClient{},
+	}
+	d.ctx, d.cancel = context.WithCancel(context.Background())
+	if d.refusal != nil {
+		return d
+	}
+	replicates := policy.Replicas != nil
+	var readTimeout time.Duration
 	switch client := client.(type) {
-	case nil:
-		d.refusal = errors.New("holdfast: the Redis client is nil")
-	case *redis.Ring:
-		d.refusal = fmt.Errorf("%w: a go-redis Ring moves keys when a shard looks down, "+
-			"which would give one key two owners; use a Client or a ClusterClient", store.ErrUnsupported)
-	case *redis.ClusterClient:
-		d.cluster = client
-	default:
+	case clusterClient:
+		d.cluster, readTimeout = client, client.Options().ReadTimeout
+	case interface{ Options() *redis.Options }:
+		readTimeout = client.Options().ReadTimeout
+		// This is the address of a client that asks Sentinels.
+		replicates = replicates || client.Options().Addr == "FailoverClient"
+	}
+	if d.cluster == nil {
 		d.sole = newServer(d, client)
 	}
+	d.replicates.Store(replicates && d.counts())
+	if readTimeout > 0 {
+		// One read timeout covers the whole pipeline.
+		d.waitTimeout = min(longestWait, readTimeout/3)
+	}
 	return d
+}
+
+func refusalOf(client redis.UniversalClient, policy Policy) error {
+	if value := reflect.ValueOf(client); !value.IsValid() || value.Kind() == reflect.Pointer && value.IsNil() {
+		return errors.New("holdfast: the Redis client is nil")
+	}
+	if policy.Replicas != nil && *policy.Replicas < 0 {
+		return fmt.Errorf("holdfast: Replicas(%d) is negative", *policy.Replicas)
+	}
+	switch client := client.(type) {
+	case interface{ Options() *redis.RingOptions }:
+		return fmt.Errorf("%w: a go-redis Ring moves keys when a shard looks down, "+
+			"which would give one key two owners; use a Client or a ClusterClient", store.ErrUnsupported)
+	case clusterClient:
+		if client.Options().ClusterSlots != nil {
+			return fmt.Errorf("%w: the servers behind a ClusterClient with its own ClusterSlots do not check who owns a key; "+
+				"for Sentinel use redis.NewFailoverClient, without RouteByLatency or RouteRandomly", store.ErrUnsupported)
+		}
+	}
+	return nil
 }
 
 // Client returns the caller's client, for commands that need no guarantee.
@@ -62,11 +115,11 @@ func (d *Deployment) Client() redis.UniversalClient { return d.client }
 // Clustered reports whether the keys of one script must share a slot.
 func (d *Deployment) Clustered() bool { return d.cluster != nil }
 
-// Replicated reports whether the server that owns key was last known to need
-// acknowledgements. It does no I/O.
+// Replicated reports whether writes to key may need acknowledgements. Once a
+// call has been made it does no I/O.
 func (d *Deployment) Replicated(ctx context.Context, key string) bool {
 	s, err := d.serverFor(ctx, key)
-	return err == nil && s.replicated()
+	return err != nil || s.replicated()
 }
 
 // Run sends one script to the server that owns its first key, and returns when
@@ -107,35 +160,32 @@ func (d *Deployment) Primaries(ctx context.Context) ([]redis.UniversalClient, er
 }
 
 // Close releases what the Deployment opened itself. The caller's client stays open.
-func (d *Deployment) Close() error { return nil }
+func (d *Deployment) Close() error {
+	d.mu.Lock()
+	d.cancel()
+	detours := d.detours
+	d.detours = nil
+	d.mu.Unlock()
 
-func (d *Deployment) serverFor(ctx context.Context, key string) (*server, error) {
-	if d.cluster == nil {
-		return d.sole, d.refusal
+	var err error
+	for _, client := range detours {
+		err = errors.Join(err, (*client).Close())
 	}
-	primary, err := d.primaryFor(ctx, key)
-	if err != nil {
-		return nil, Classify(err)
-	}
-	address := primary.Options().Addr
-	known, ok := d.servers.Load(address)
-	if !ok {
-		known, _ = d.servers.LoadOrStore(address, newServer(d, primary))
-	}
-	s := known.(*server)
-	s.use(primary)
-	return s, nil
+	ctx, cancel := context.WithTimeout(context.Background(), closeWait)
+	defer cancel()
+	// A task that outlasts the wait ends with the driver's timeout.
+	_, _ = interrupt.Call(ctx, func() (struct{}, error) {
+		d.tasks.Wait()
+		return struct{}{}, nil
+	})
+	return err
 }
 
-func (d *Deployment) primaryFor(ctx context.Context, key string) (*redis.Client, error) {
-	if d.slotsRead.Load() {
-		return d.cluster.MasterForKey(ctx, key)
+// background starts task, unless the Deployment is closed.
+func (d *Deployment) background(task func(context.Context)) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.ctx.Err() == nil {
+		d.tasks.Go(func() { task(d.ctx) })
 	}
-	return interrupt.Call(ctx, func() (*redis.Client, error) {
-		primary, err := d.cluster.MasterForKey(ctx, key)
-		if err == nil {
-			d.slotsRead.Store(true)
-		}
-		return primary, err
-	})
 }

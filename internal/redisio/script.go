@@ -63,7 +63,8 @@ func (sentOnce) NoRetry() bool { return true }
 type Result struct {
 	// Reply is the script's reply: an int64, a string, a []any or nil.
 	Reply any
-	// Err is why there is no reply. See [Classify].
+	// Err is why there is no reply. See [Classify]. A durable call is not sent
+	// at all while it is known that it could not be acknowledged.
 	Err error
 	// InDoubt is set with Err if the script may have run, or may yet.
 	InDoubt bool
@@ -72,7 +73,7 @@ type Result struct {
 
 	// The rest is set only for durable calls.
 
-	// Replicated is set if writes on this server need acknowledgements.
+	// Replicated is set if writes on this server may need acknowledgements.
 	Replicated bool
 	// Unacknowledged is set if a failover could undo what the script saw or wrote.
 	Unacknowledged error

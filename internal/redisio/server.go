@@ -9,10 +9,20 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
+// maxLegs bounds the sends of one call: MOVED, ASK and NOSCRIPT may each add one.
+const maxLegs = 6
+
 // server is one primary, whichever machine that is at the moment.
 type server struct {
 	deployment *Deployment
 	client     atomic.Pointer[redis.UniversalClient]
+
+	status       atomic.Pointer[status]    // nil before the first durable call
+	mark         atomic.Pointer[markPlace] // in a Cluster
+	replicaSince atomic.Pointer[time.Time]
+
+	surveyed                atomic.Int64 // replicas that answered the last survey
+	surveying, everSurveyed atomic.Bool
 }
 
 func newServer(d *Deployment, client redis.UniversalClient) *server {
@@ -28,44 +38,102 @@ func (s *server) use(primary *redis.Client) {
 	}
 }
 
-func (s *server) replicated() bool { return false }
+// replicated errs towards true, which only costs its caller a confirmation.
+func (s *server) replicated() bool {
+	d := s.deployment
+	return d.replicates.Load() || d.counts() && s.status.Load() == nil
+}
 
-// run sends calls in one round trip and returns their results in order.
+// run sends calls in one round trip and returns their results in order. Those
+// that were turned away before they ran take further round trips.
 func (s *server) run(ctx context.Context, calls []Call, durable bool) []Result {
-	results := s.send(ctx, calls, durable, false)
-	var unloaded []Call
-	var positions []int
-	for i, result := range results {
-		if result.Err != nil && redis.HasErrorPrefix(result.Err, "NOSCRIPT") {
-			unloaded, positions = append(unloaded, calls[i]), append(positions, i)
+	return s.leg().run(ctx, calls, durable, maxLegs)
+}
+
+// leg is one way to send calls to a server.
+type leg struct {
+	server     *server
+	client     *redis.UniversalClient
+	asking     bool // the server is importing the slot
+	withSource bool // the server lacks the script
+}
+
+func (s *server) leg() leg { return leg{server: s, client: s.client.Load()} }
+
+func (l leg) run(ctx context.Context, calls []Call, durable bool, legsLeft int) []Result {
+	var results []Result
+	if durable && !l.server.deployment.indifferent() {
+		results = l.sendDurably(ctx, calls)
+	} else {
+		results = l.send(ctx, calls)
+	}
+	var resends map[leg][]int
+	for i := range results {
+		if results[i].Err == nil && results[i].Unacknowledged == nil {
+			continue
+		}
+		if next, again := l.after(ctx, &calls[i], &results[i]); again && legsLeft > 1 {
+			if resends == nil {
+				resends = map[leg][]int{}
+			}
+			resends[next] = append(resends[next], i)
 		}
 	}
-	if len(unloaded) > 0 {
-		for i, result := range s.send(ctx, unloaded, durable, true) {
+	for next, positions := range resends {
+		again := make([]Call, len(positions))
+		for i, position := range positions {
+			again[i] = calls[position]
+		}
+		for i, result := range next.run(ctx, again, durable, legsLeft-1) {
 			results[positions[i]] = result
 		}
 	}
 	return results
 }
 
-func (s *server) send(ctx context.Context, calls []Call, _, withSource bool) []Result {
-	client := *s.client.Load()
+// after returns the leg on which to resend a call that certainly did not run.
+func (l leg) after(ctx context.Context, call *Call, result *Result) (next leg, again bool) {
+	if result.Err != nil && redis.HasErrorPrefix(result.Err, "NOSCRIPT") && !l.withSource {
+		l.withSource = true
+		return l, true
+	}
+	if l.server.deployment.Clustered() {
+		return l.reroute(ctx, call, result)
+	}
+	return leg{}, false
+}
+
+func (l leg) send(ctx context.Context, calls []Call) []Result {
+	sent := time.Now()
+	if len(calls) == 1 && !l.asking {
+		command := calls[0].command(ctx, l.withSource)
+		return collect([]sentOnce{command}, (*l.client).Process(ctx, command), sent)
+	}
+	pipeline := (*l.client).Pipeline()
+	commands := l.queue(ctx, pipeline, calls)
+	_, failure := pipeline.Exec(ctx)
+	return collect(commands, failure, sent)
+}
+
+func (l leg) queue(ctx context.Context, pipeline redis.Pipeliner, calls []Call) []sentOnce {
 	commands := make([]sentOnce, len(calls))
 	for i := range calls {
-		commands[i] = calls[i].command(ctx, withSource)
+		commands[i] = calls[i].command(ctx, l.withSource)
+		l.queueAsking(ctx, pipeline)
+		_ = pipeline.Process(ctx, commands[i]) // only queues
 	}
-	sent := time.Now()
-	var failure error
-	if len(commands) == 1 {
-		failure = client.Process(ctx, commands[0])
-	} else {
-		pipeline := client.Pipeline()
-		for _, command := range commands {
-			_ = pipeline.Process(ctx, command) // only queues
-		}
-		_, failure = pipeline.Exec(ctx)
+	return commands
+}
+
+// queueAsking admits the next command, and only that one, to an importing slot.
+func (l leg) queueAsking(ctx context.Context, pipeline redis.Pipeliner) {
+	if l.asking {
+		pipeline.Do(ctx, "asking")
 	}
-	results := make([]Result, len(calls))
+}
+
+func collect(commands []sentOnce, failure error, sent time.Time) []Result {
+	results := make([]Result, len(commands))
 	for i, command := range commands {
 		reply, err := command.Result()
 		switch {
