@@ -23,7 +23,7 @@ func (c *Client) Inspect(ctx context.Context, name string) (Entry, error) {
 	return c.store.Inspect(ctx, name)
 }
 
-// List describes the names that start with prefix and are held or waited for,
+// List describes the names that start with prefix and are held,
 // in no set order. It reads a page at a time, so it is not a snapshot. An error
 // is the last thing that it yields.
 func (c *Client) List(ctx context.Context, prefix string) iter.Seq2[Entry, error] {

@@ -62,7 +62,7 @@ type Store interface {
 	Inspect(ctx context.Context, name string) (Entry, error)
 
 	// List describes, once each and in any order, the names that start with
-	// prefix and are held or waited for. An error is the last thing it yields.
+	// prefix and are held. An error is the last thing that it yields.
 	List(ctx context.Context, prefix string) iter.Seq2[Entry, error]
 
 	// Break makes every current grant on name fail its next renewal, and lets

@@ -1,0 +1,339 @@
+-- The second half of a batch: names with a line, several holders or a foreign one.
+--
+-- A claim's record is its id and terms: ID|limit|ttl|channel|pid|host|label.
+-- The lock key holds one of:
+--   RECORD|fence|spare   the only holder; with ~ in front, one that cannot renew
+--   SHARED               several holders, which are in the line key
+--   anything else        a foreign lock
+-- The line key is a sorted set. A member's first byte and its band of scores say what it is:
+--   f RECORD   a holder's fence, negated      l RECORD   its limit
+--   h RECORD   HOLD + its expiry              e RECORD   the same, if it cannot renew
+--   w RECORD   a waiter's arrival in us       p RECORD   PLACE + when its place lapses
+--   t ID       TOMB + a tombstone's expiry    g          TOMB + the end of a gap
+local SHARED, WRONG_TYPE = '~shared', '~wrong type'
+local HOLD, PLACE, TOMB, ARRIVAL = 1e13, 2e13, 3e13, '1e15'
+local TERMS = '^~?%x+|(%d+)|(%d+)|(%x*)|%d+|'
+local MIN_GAP, MAX_GAP = 2, 250
+local match = string.match
+
+local now = math.floor(micros / 1000)
+reply[3] = now
+local arrival = micros
+-- Each reader that is woken wakes more, so a long line need not stall the server.
+local spareWakes = 128
+local messages = {}
+
+-- A second grant of one name needs a fence above the block.
+local tookBlock = {}
+if granted then
+  local isHard = {}
+  for k = 1, left, 3 do
+    isHard[hard[k]] = true
+  end
+  for k = firstAcquire, n do
+    if not isHard[k] then
+      tookBlock[KEYS[k + 1]] = true
+    end
+  end
+end
+
+-- The name that the current operation is about. value is false if it is free;
+-- vacated means that its key must then still be deleted or overwritten. A key is
+-- never touched after its deletion, which would abort during a slot migration.
+local lock, line, value, vacated, holdersChanged, hasLine, lineLeft
+
+local function open(position)
+  lock, line, vacated, holdersChanged = KEYS[position + 1], KEYS[n + 1 + position], false, false
+  value = pcallRedis('GET', lock)
+  if type(value) == 'table' then
+    if not string.find(value.err, 'WRONGTYPE', 1, true) then
+      error(value)
+    end
+    value = WRONG_TYPE
+  end
+  lineLeft = call('PTTL', line)
+  hasLine = lineLeft ~= -2
+end
+
+local function keepLine(ms)
+  if (lineLeft or call('PTTL', line)) < ms then
+    call('PEXPIRE', line, ms + 1000)
+  end
+  lineLeft = nil
+end
+
+local function remove(...)
+  lineLeft = nil -- the key, and so its expiry, may go with the last member
+  return call('ZREM', line, ...)
+end
+
+local function close()
+  if vacated then
+    call('DEL', lock)
+  elseif holdersChanged then
+    local longest = call('ZREVRANGEBYSCORE', line, PLACE, HOLD, 'WITHSCORES', 'LIMIT', '0', '1')[2]
+    local ms = math.max(longest - HOLD - now, 1)
+    call('SET', lock, SHARED, 'PX', ms)
+    keepLine(ms)
+  end
+end
+
+local function isOnlyHolder(id)
+  return value and sub(value, 1, ID) == id
+end
+
+local function isEnding(id)
+  return value and sub(value, 1, ID + 1) == '~' .. id
+end
+
+local function isLive(holderScore)
+  return value == SHARED and holderScore and holderScore - HOLD >= now
+end
+
+local function dropHolder(record)
+  return remove('h' .. record, 'e' .. record, 'l' .. record, 'f' .. record)
+end
+
+-- Returns how many hold the name, and the smallest of their limits.
+local function holders()
+  if not value then
+    return 0, math.huge
+  elseif value ~= SHARED then
+    return 1, tonumber(match(value, TERMS) or 1)
+  end
+  for _, member in ipairs(call('ZRANGEBYSCORE', line, HOLD, HOLD + now - 1)) do
+    dropHolder(sub(member, 2))
+    holdersChanged = true
+  end
+  local count = call('ZCOUNT', line, HOLD, PLACE)
+  if count > 0 then
+    return count, tonumber(call('ZRANGEBYSCORE', line, '1', HOLD, 'WITHSCORES', 'LIMIT', '0', '1')[2])
+  elseif not holdersChanged then
+    return 1, 1 -- the line key was lost, and its holders may not know yet
+  end
+  value, vacated, holdersChanged = false, true, false
+  return 0, math.huge
+end
+
+local function addHolder(kind, record, ms, fence)
+  call('ZADD', line, HOLD + now + ms, kind .. record, match(record, TERMS), 'l' .. record, -fence, 'f' .. record)
+  holdersChanged = true
+end
+
+local function grant(record, ms)
+  local fence, spare, suffix = first, reply[2], blockSuffix
+  if tookBlock[lock] then
+    last = last + 1
+    fence, spare, suffix = last, 0, string.format('|%.0f|0', last)
+  end
+  tookBlock[lock], granted = true, true
+  if not value then
+    call('SET', lock, record .. suffix, 'PX', ms)
+    value, vacated = record .. suffix, false
+    return fence, spare, suffix
+  end
+  if value ~= SHARED then
+    local ending, other, otherFence = match(value, '^(~?)(.*)|(%d+)|%d+$')
+    call('ZREMRANGEBYSCORE', line, '-inf', PLACE) -- holders from before the lock key last ended
+    lineLeft = nil
+    addHolder(ending == '' and 'h' or 'e', other, call('PTTL', lock) + 1, otherFence)
+    value = SHARED
+  end
+  addHolder('h', record, ms, fence)
+  return fence, 0, suffix
+end
+
+-- Grants the name to those whose turn has come. asker, if given, is the record
+-- of a claim that is behind them or among them; its fence and spare are returned.
+local function admit(asker, hold)
+  local count, smallest = holders()
+  local fence, spare, woken
+  while count < smallest do
+    local head = hasLine and call('ZRANGEBYSCORE', line, ARRIVAL, '+inf', 'LIMIT', '0', '1')[1]
+    local record = head and sub(head, 2) or asker
+    if not record then
+      break
+    end
+    local lapse = record ~= asker and (call('ZSCORE', line, 'p' .. record) or PLACE) - PLACE
+    if not lapse or lapse > now then
+      local limit, ttl, channel = match(record, TERMS)
+      limit = tonumber(limit)
+      if count >= limit or lapse and (channel == '' or woken and spareWakes == 0) then
+        break
+      elseif lapse then
+        -- The waiter may be dead, so until it confirms, its grant lapses with its place.
+        local _, _, suffix = grant(record, math.min(tonumber(ttl), lapse - now))
+        messages[channel] = (messages[channel] or '') .. string.format('%s|%.0f%s ', sub(record, 1, ID), lapse, suffix)
+        woken, spareWakes = true, woken and spareWakes - 1 or spareWakes
+      else
+        fence, spare = grant(record, tonumber(hold))
+        asker = nil
+      end
+      count, smallest = count + 1, math.min(smallest, limit)
+    end
+    if head then
+      remove(head, 'p' .. record)
+    end
+  end
+  return fence, spare
+end
+
+local function prolong(record, ms)
+  call('ZADD', line, HOLD + now + ms, 'h' .. record)
+  holdersChanged = true
+end
+
+local verbs = {}
+
+function verbs.acquire(id, record, hold, place)
+  if isOnlyHolder(id) then
+    -- Always a write: it is what replicas acknowledge.
+    call('PEXPIRE', lock, hold)
+    local fence, spare = match(value, '|(%d+)|(%d+)$')
+    return GRANTED, tonumber(fence), tonumber(spare)
+  end
+  local tombstone, placed, holding, ending, gap
+  if hasLine then
+    local scores = call('ZMSCORE', line, 't' .. id, 'p' .. record, 'g')
+    tombstone, placed, gap = scores[1], scores[2], scores[3]
+  end
+  if value == SHARED then
+    local scores = call('ZMSCORE', line, 'h' .. record, 'e' .. record, 'f' .. record)
+    holding, ending = scores[1], scores[2]
+    if isLive(holding) then
+      prolong(record, hold)
+      return GRANTED, -scores[3], 0
+    end
+  end
+  if tombstone or isLive(ending) or isEnding(id) then
+    return BUSY, 0, 0
+  end
+
+  local inGap = gap and place ~= '0' and not value and gap - TOMB > now
+  if not inGap then
+    local fence, spare = admit(record, hold)
+    if fence then
+      if gap then
+        remove('g')
+      end
+      return GRANTED, fence, spare
+    end
+  end
+  if placed then
+    call('ZADD', line, PLACE + now + place, 'p' .. record)
+  elseif place ~= '0' then
+    arrival = arrival + 1
+    call('ZADD', line, PLACE + now + place, 'p' .. record, arrival, 'w' .. record)
+  end
+  if place ~= '0' then
+    keepLine(tonumber(place))
+  end
+  local foreign = value and value ~= SHARED and not match(value, TERMS)
+  return foreign and FOREIGN or BUSY, inGap and gap - TOMB - now or value and call('PTTL', lock) or 0, 1
+end
+
+local function mark(member, ms)
+  call('ZREMRANGEBYSCORE', line, TOMB, TOMB + now)
+  call('ZADD', line, TOMB + now + ms, member)
+  lineLeft = nil
+  keepLine(ms)
+end
+
+function verbs.release(id, record, keep, tombstone)
+  local status
+  if tombstone ~= '0' then
+    mark('t' .. id, tonumber(tombstone))
+  end
+  if isOnlyHolder(id) or isEnding(id) then
+    if keep ~= '0' then
+      call('SET', lock, isEnding(id) and value or '~' .. value, 'PX', keep)
+      return
+    end
+    value, vacated = false, true
+  else
+    local scores = value == SHARED and call('ZMSCORE', line, 'h' .. record, 'e' .. record) or {}
+    if not isLive(scores[1] or scores[2]) then
+      status = remove('w' .. record, 'p' .. record) == 0 and GONE or nil
+    elseif keep ~= '0' then
+      call('ZADD', line, HOLD + now + keep, 'e' .. record)
+      remove('h' .. record)
+      holdersChanged = true
+      return
+    end
+    holdersChanged = dropHolder(record) > 0 and value == SHARED
+  end
+  admit()
+  return status
+end
+
+-- The gap is as long as the hold was, so a client that polls finds the name free
+-- about every other time.
+function verbs.yield(id, record, keep, tombstone)
+  if isOnlyHolder(id) then
+    local held = now - math.floor(match(value, '|(%d+)|%d+$') / 1000)
+    mark('g', math.max(MIN_GAP, math.min(held, MAX_GAP)))
+  end
+  return verbs.release(id, record, keep, tombstone)
+end
+
+function verbs.renew(id, record, hold)
+  if isOnlyHolder(id) then
+    call('PEXPIRE', lock, hold)
+  elseif isLive(value == SHARED and call('ZSCORE', line, 'h' .. record)) then
+    prolong(record, hold)
+  else
+    return GONE
+  end
+end
+
+verbs['break'] = function(_, _, atOnce)
+  local foreign = value and value ~= SHARED and not match(value, TERMS)
+  if not value then
+    return GONE
+  elseif foreign and (atOnce ~= '1' or value == WRONG_TYPE) then
+    return FOREIGN
+  elseif atOnce == '1' then
+    call('ZREMRANGEBYSCORE', line, '-inf', PLACE)
+    value, vacated, lineLeft = false, true, nil
+    admit()
+  elseif value == SHARED then
+    local found = call('ZRANGEBYSCORE', line, HOLD, PLACE, 'WITHSCORES')
+    for k = 1, #found, 2 do
+      if sub(found[k], 1, 1) == 'h' then
+        call('ZADD', line, found[k + 1], 'e' .. sub(found[k], 2))
+        remove(found[k])
+      end
+    end
+  elseif sub(value, 1, 1) ~= '~' then
+    call('SET', lock, '~' .. value, 'KEEPTTL')
+  end
+end
+
+local function perform(position, at, id)
+  open(position)
+  local status, x, y = verbs[ARGV[at]](id, id .. ARGV[at + 3], ARGV[at + 4], ARGV[at + 5])
+  close()
+  if status then
+    answer(position, status, x, y)
+  end
+end
+
+-- Scripts do not roll back, so one operation's error must not cost the others their replies.
+for k = 1, left, 3 do
+  local ok, failure = pcall(perform, hard[k], hard[k + 1], hard[k + 2])
+  if not ok then
+    failure = type(failure) == 'table' and failure.err or tostring(failure)
+    if sub(failure, 1, 8) == 'READONLY' then
+      return redis.error_reply(failure) -- makes the driver drop its connection to a demoted primary
+    end
+    answer(hard[k], FAILED, failure)
+  end
+end
+if granted then
+  call('SET', KEYS[1], last)
+end
+-- A message is only a shortcut, and the user may have no right to publish.
+for channel, message in pairs(messages) do
+  pcallRedis('PUBLISH', sub(KEYS[1], 1, (string.find(KEYS[1], '\255', 1, true))) .. channel, message)
+end
+return reply

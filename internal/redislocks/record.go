@@ -1,0 +1,55 @@
+package redislocks
+
+import (
+	"fmt"
+	"net/url"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/holdfast-lock/holdfast/store"
+)
+
+// termsWriter writes the part of a record that follows the ID; see line.lua. It
+// remembers the last, since most claims of a client have the same terms.
+type termsWriter struct {
+	channel string
+	last    atomic.Pointer[writtenTerms]
+}
+
+type writtenTerms struct {
+	terms store.Terms
+	text  string
+}
+
+func (w *termsWriter) write(terms store.Terms) string {
+	if last := w.last.Load(); last != nil && last.terms == terms {
+		return last.text
+	}
+	text := fmt.Sprintf("|%d|%d|%s|%d|%s|%s", terms.Limit, milliseconds(terms.TTL), w.channel,
+		terms.Owner.PID, url.QueryEscape(terms.Owner.Host), url.QueryEscape(terms.Owner.Label))
+	w.last.Store(&writtenTerms{terms, text})
+	return text
+}
+
+// parseRecord reads a record, and a lock key's fence after it if there is one.
+func parseRecord(record string) (party store.Party, ok bool) {
+	const recordFields, valueFields = 7, 9
+	fields := strings.Split(record, "|")
+	if len(fields) != recordFields && len(fields) != valueFields || len(fields[0]) != store.IDLength {
+		return party, false
+	}
+	var errs [5]error
+	party.Limit, errs[0] = strconv.Atoi(fields[1])
+	party.PID, errs[1] = strconv.Atoi(fields[4])
+	party.Host, errs[2] = url.QueryUnescape(fields[5])
+	party.Label, errs[3] = url.QueryUnescape(fields[6])
+	if len(fields) == valueFields {
+		party.Fence, errs[4] = strconv.ParseInt(fields[7], 10, 64)
+	}
+	return party, errs == [5]error{}
+}
+
+// milliseconds rounds up, so that no lease is shorter than asked for.
+func milliseconds(d time.Duration) int64 { return int64((d + time.Millisecond - 1) / time.Millisecond) }
