@@ -1,0 +1,109 @@
+// Command bench measures holdfast beside its peers, on servers that it starts.
+//
+//	go run -C bench . [flags] [SUITE...]
+//
+// With no suite it runs "redis"; "all" runs every one. It prints Markdown tables.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"log"
+	"maps"
+	"os"
+	"regexp"
+	"runtime/pprof"
+	"slices"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
+
+	"github.com/holdfast-lock/holdfast/internal/testserver"
+)
+
+// suites is filled by the file of each suite, through register.
+var suites = map[string]func(*session){}
+
+func register(name string, suite func(*session)) bool {
+	suites[name] = suite
+	return true
+}
+
+// options are the flags.
+type options struct {
+	sample   time.Duration
+	rounds   int
+	rows     *regexp.Regexp
+	oursOnly bool
+}
+
+// session is one run of one suite. Its servers stop when the suite returns.
+type session struct {
+	testserver.TB
+	options
+	ctx    context.Context
+	header string // of the table being printed
+}
+
+func main() {
+	log.SetFlags(0)
+	redis.SetLogger(&logging.VoidLogger{})
+	if err := run(); err != nil {
+		log.Fatal("bench: ", err)
+	}
+}
+
+func run() error {
+	o := options{rows: regexp.MustCompile("")}
+	flag.DurationVar(&o.sample, "time", 500*time.Millisecond, "length of one sample")
+	flag.IntVar(&o.rounds, "rounds", 5, "samples of each contender, interleaved; the median counts")
+	flag.BoolVar(&o.oursOnly, "ours", false, "leave out the peers, for profiling")
+	flag.Func("rows", "run only the rows that match this `regexp`", func(text string) (err error) {
+		o.rows, err = regexp.Compile(text)
+		return err
+	})
+	profile := flag.String("cpuprofile", "", "write a CPU profile to this `file`")
+	flag.Parse()
+	if o.rounds < 1 || o.sample <= 0 {
+		return fmt.Errorf("-rounds and -time must be positive")
+	}
+
+	known, names := slices.Sorted(maps.Keys(suites)), flag.Args()
+	switch {
+	case len(names) == 0:
+		names = []string{"redis"}
+	case names[0] == "all":
+		names = known
+	}
+	if *profile != "" {
+		file, err := os.Create(*profile)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		if err := pprof.StartCPUProfile(file); err != nil {
+			return err
+		}
+		defer pprof.StopCPUProfile()
+	}
+	for _, name := range names {
+		if suites[name] == nil {
+			return fmt.Errorf("no suite %q; there are %q", name, known)
+		}
+		fmt.Printf("\n## %s\n", name)
+		err := testserver.Run(func(t testserver.TB) { suites[name](&session{TB: t, options: o, ctx: context.Background()}) })
+		if err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// check ends the suite if err is not nil.
+func (s *session) check(err error) {
+	if err != nil {
+		s.Fatalf("%v", err)
+	}
+}

@@ -1,0 +1,42 @@
+package main
+
+import (
+	"time"
+
+	"github.com/holdfast-lock/holdfast"
+	"github.com/holdfast-lock/holdfast/internal/faultproxy"
+	"github.com/holdfast-lock/holdfast/internal/testserver"
+)
+
+var (
+	_ = register("redis", func(s *session) { s.redisLoads(testserver.Redis(s).Addr, true) })
+	_ = register("redis-1ms", func(s *session) {
+		proxy := faultproxy.Start(s, testserver.Redis(s).Addr)
+		proxy.SetLatency(time.Millisecond)
+		s.redisLoads(proxy.Addr, false)
+	})
+)
+
+var redisLoads = []lockLoad{
+	{name: "1 goroutine, distinct names", clients: 1, goroutines: 1, goal: 0.9},
+	{name: "12 goroutines, distinct names", clients: 1, goroutines: 12, goal: 1.2},
+	{name: "80 goroutines, distinct names", clients: 1, goroutines: 80, goal: 2},
+	{name: "300 goroutines, distinct names", clients: 1, goroutines: 300, goal: 3},
+	{name: "4 clients x 24 goroutines, 20 names", clients: 4, goroutines: 24, names: 20, goal: 3},
+	{name: "4 clients x 12 goroutines, one name", clients: 4, goroutines: 12, names: 1, goal: 20},
+	{name: "8 clients, one name held 1 ms", clients: 8, goroutines: 1, names: 1, hold: time.Millisecond, goal: 1, waitGoal: 5},
+}
+
+func (s *session) redisLoads(addr string, withGoals bool) {
+	dial := dialServer(addr)
+	for _, load := range redisLoads {
+		libraries := []library{holdfastOnRedis("holdfast", dial)}
+		if load.names == 1 && load.goroutines > 1 {
+			libraries = append(libraries, holdfastOnRedis("holdfast, StrictOrder", dial, holdfast.StrictOrder()))
+		}
+		if !withGoals {
+			load.goal, load.waitGoal = 0, 0
+		}
+		s.compareLocks(load, append(libraries, s.redisPeers(addr, dial)...)...)
+	}
+}
