@@ -68,7 +68,9 @@ func (c *Client) newID() string {
 // the claim is as it was, for another request to pursue or to abandon.
 func (r request) pursue(cl *claim) (store.State, error) {
 	for {
-		if !cl.due.IsZero() && !r.await(cl.wake, cl.due) && r.overdue() {
+		if cl.due.IsZero() || r.await(cl.wake, cl.due) {
+			cl.due = time.Time{} // if this request ends now, the next inherits the wake
+		} else if r.overdue() {
 			return store.State{}, cmp.Or(r.interrupted(cl.Name, cl.last), cl.last.about(cl.Name))
 		}
 		if err := r.interrupted(cl.Name, cl.last); err != nil {
