@@ -11,6 +11,9 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
+// stragglerTimeout is how long after a sample its last operations may take.
+const stragglerTimeout = 3 * time.Second
+
 // operation is what one worker repeats. It returns how long it waited, or zero
 // to have its whole duration counted.
 type operation func(ctx context.Context, worker int) (waited time.Duration, err error)
@@ -88,7 +91,10 @@ func (s *session) measure(op operation, workers int, length time.Duration) resul
 	var over atomic.Bool
 	var finished atomic.Int64
 	waits := make([][]time.Duration, workers)
-	group, groupCtx := errgroup.WithContext(s.ctx)
+	// A waiter of rueidislock can miss its last wake-up, and would sleep for ever.
+	sampleCtx, abandon := context.WithCancel(s.ctx)
+	defer abandon()
+	group, groupCtx := errgroup.WithContext(sampleCtx)
 	started := time.Now()
 	for worker := range workers {
 		group.Go(func() error {
@@ -99,6 +105,9 @@ func (s *session) measure(op operation, workers int, length time.Duration) resul
 			for !over.Load() {
 				began := time.Now()
 				waited, err := op(ctx, worker)
+				if sampleCtx.Err() != nil {
+					break
+				}
 				if err != nil {
 					return err
 				}
@@ -115,6 +124,7 @@ func (s *session) measure(op operation, workers int, length time.Duration) resul
 	time.Sleep(length)
 	rate := float64(finished.Load()) / time.Since(started).Seconds()
 	over.Store(true)
+	defer time.AfterFunc(stragglerTimeout, abandon).Stop()
 	s.check(group.Wait())
 
 	all := slices.Concat(waits...)
