@@ -21,7 +21,14 @@ import (
 // [holdfast.ErrInvalid], and no error may quote a password.
 type opener func(ctx context.Context, rawURL string) (s store.Store, disconnect func() error, err error)
 
-var openers = map[string]opener{}
+var openers = map[string]opener{
+	"redis":           openRedis,
+	"rediss":          openRedis,
+	"redis+sentinel":  openRedis,
+	"rediss+sentinel": openRedis,
+	"redis+cluster":   openRedis,
+	"rediss+cluster":  openRedis,
+}
 
 // Open returns a client of the store that url names, such as
 // redis://cache:6379/0?prefix=jobs: (docs/urls.md lists the forms). Closing the
