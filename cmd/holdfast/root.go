@@ -34,6 +34,7 @@ store would not exclude other hosts:
 
 	for _, newCommand := range []func() *cobra.Command{
 		// One subcommand a line.
+		newDoctorCommand,
 	} {
 		root.AddCommand(newCommand())
 	}

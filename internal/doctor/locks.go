@@ -1,0 +1,66 @@
+package doctor
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/holdfast-lock/holdfast"
+	"github.com/holdfast-lock/holdfast/storeurl"
+)
+
+// tryLocks has two clients contend for a random name, as two processes would.
+func (r *Report) tryLocks(ctx context.Context, rawURL string) {
+	ctx, cancel := context.WithTimeout(ctx, 3*patience)
+	defer cancel()
+	took, err := contend(ctx, rawURL)
+	if err != nil {
+		r.fail("locks", "a trial lock failed", err, "mend any other failure first; otherwise the message names the cause")
+		return
+	}
+	r.ok("locks", fmt.Sprintf("a lock excluded a second client, then passed to it with a higher fence; taking it took %v",
+		took.Round(10*time.Microsecond)))
+}
+
+// contend returns how long one acquire took on an open connection.
+func contend(ctx context.Context, rawURL string) (took time.Duration, err error) {
+	var clients [2]*holdfast.Client
+	for i := range clients {
+		clients[i], err = storeurl.Open(ctx, rawURL, holdfast.Label("holdfast doctor"), holdfast.Wait(patience),
+			holdfast.Logger(slog.New(slog.DiscardHandler)))
+		if err != nil {
+			return 0, err
+		}
+		defer clients[i].Close() // which releases whatever a failed step left held
+	}
+	name := "holdfast-doctor-" + rand.Text()
+	first, err := clients[0].Lock(ctx, name)
+	if err != nil {
+		return 0, err
+	}
+	switch _, err := clients[1].TryLock(ctx, name); {
+	case err == nil:
+		return 0, errors.New("two clients held one name at once, so they do not reach the same data")
+	case !errors.Is(err, holdfast.ErrBusy):
+		return 0, err
+	}
+	if _, err := clients[1].Inspect(ctx, name); err != nil {
+		return 0, err
+	}
+	if err := first.Unlock(ctx); err != nil {
+		return 0, err
+	}
+	started := time.Now()
+	second, err := clients[1].Lock(ctx, name)
+	if err != nil {
+		return 0, err
+	}
+	took = time.Since(started)
+	if second.Fence() <= first.Fence() {
+		return 0, fmt.Errorf("fence %d came after %d", second.Fence(), first.Fence())
+	}
+	return took, second.Unlock(ctx)
+}
