@@ -8,6 +8,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/holdfast-lock/holdfast/internal/interrupt"
 	"github.com/holdfast-lock/holdfast/store"
 )
 
@@ -31,11 +32,13 @@ type claim struct {
 	terms  terms
 	wake   chan struct{}
 
-	due      time.Time // when to ask again; zero means now
-	failures int       // in a row
-	inStore  bool      // it may have a place or a grant
-	hanging  bool      // the last Acquire was not answered
-	last     verdict   // written under client.mu, for the rest of a queue to read
+	due      instant // when to ask again; zero means now
+	failures int32   // in a row
+	inStore  bool    // it may have a place or a grant
+	hanging  bool    // the last Acquire was not answered
+	last     verdict // written under client.mu, for the rest of a queue to read
+
+	room grant // saves the grant an allocation
 }
 
 // newClaim needs c.mu.
@@ -56,8 +59,9 @@ func (c *Client) newClaim(name string, terms terms, queue bool) *claim {
 }
 
 func (c *Client) newID() string {
+	c.lastID++
 	var raw [store.IDLength / 2]byte
-	binary.BigEndian.PutUint64(raw[len(raw)-8:], c.lastID.Add(1))
+	binary.BigEndian.PutUint64(raw[len(raw)-8:], c.lastID)
 	copy(raw[:], c.idPrefix[:])
 	var text [store.IDLength]byte
 	hex.Encode(text[:], raw[:])
@@ -66,17 +70,17 @@ func (c *Client) newID() string {
 
 // pursue asks the store until cl is granted or the request ends. After an error
 // the claim is as it was, for another request to pursue or to abandon.
-func (r request) pursue(cl *claim) (store.State, error) {
+func (r *request) pursue(cl *claim) (store.State, error) {
 	for {
-		if cl.due.IsZero() || r.await(cl.wake, cl.due) {
-			cl.due = time.Time{} // if this request ends now, the next inherits the wake
+		if cl.due == 0 || r.await(cl.wake, cl.due) {
+			cl.due = 0 // if this request ends now, the next inherits the wake
 		} else if r.overdue() {
 			return store.State{}, cmp.Or(r.interrupted(cl.Name, cl.last), cl.last.about(cl.Name))
 		}
 		if err := r.interrupted(cl.Name, cl.last); err != nil {
 			return store.State{}, err
 		}
-		cl.due = time.Time{}
+		cl.due = 0
 		state, err := r.ask(cl)
 		if err == nil && state.Granted() {
 			return state, nil
@@ -95,19 +99,18 @@ func (r request) pursue(cl *claim) (store.State, error) {
 }
 
 // ask makes one Acquire. It returns a grant only if that can still be trusted.
-func (r request) ask(cl *claim) (store.State, error) {
-	now := time.Now()
+func (r *request) ask(cl *claim) (store.State, error) {
+	now := r.client.now()
 	ctx := r.client.asks.from(now)
-	if !r.deadline.IsZero() && r.deadline.Sub(now) < attemptTimeout {
+	if r.deadline != 0 && r.deadline.sub(now) < attemptTimeout {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, max(r.deadline.Sub(now), leastAttempt))
+		ctx, cancel = context.WithTimeout(ctx, max(r.deadline.sub(now), leastAttempt))
 		defer cancel()
 	}
 	if r.ctx.Done() != nil {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithCancel(ctx)
-		defer cancel()
-		defer context.AfterFunc(r.ctx, cancel)()
+		either := interrupt.NewEither(ctx, r.ctx)
+		defer either.Stop()
+		ctx = either
 	}
 
 	state, err := r.client.store.Acquire(ctx, &cl.Claim)
@@ -142,9 +145,9 @@ func (cl *claim) refused(state store.State, err error) {
 		cl.failures = 0
 	} else {
 		cl.failures++
-		last, pause = verdict{err, retryHint}, backoff(cl.failures)
+		last, pause = verdict{err, retryHint}, backoff(int(cl.failures))
 	}
-	cl.due = time.Now().Add(pause)
+	cl.due = cl.client.now().add(pause)
 	cl.client.mu.Lock()
 	defer cl.client.mu.Unlock()
 	cl.last = last

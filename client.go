@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"os"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/holdfast-lock/holdfast/store"
@@ -23,10 +22,10 @@ type Client struct {
 	observer Observer
 	host     string
 	pid      int
-	epoch    time.Time // the zero of the monotonic readings kept in atomics
+	epoch    time.Time // long enough ago that every instant is positive
 
 	idPrefix [idPrefixBytes]byte
-	lastID   atomic.Uint64
+	lastID   uint64 // guarded by mu
 
 	// open ends when Close starts, and running when the store is closed.
 	open, running      context.Context
@@ -39,10 +38,10 @@ type Client struct {
 	// mu guards the rest, and every queue, grant, hold and lease of this client.
 	// It is never held across a call to the store, the observer or the logger.
 	mu       sync.Mutex
-	queues   map[queueKey]*queue
-	grants   map[*grant]struct{} // those whose release has not begun
-	claims   int                 // those that may still be in the store
-	working  int                 // functions that Do is running
+	queues   map[string]*queue // by name
+	watchdog watchdog
+	claims   int // those that may still be in the store
+	working  int // functions that Do is running
 	closed   bool
 	progress chan struct{} // tells Close that a claim has ended
 }
@@ -51,9 +50,10 @@ type Client struct {
 // defaults of every call; a bad one makes every call fail with the reason.
 func New(s store.Store, options ...Option) *Client {
 	c := &Client{
-		store: s, logger: slog.Default(), pid: os.Getpid(), epoch: time.Now(),
-		queues: map[queueKey]*queue{}, grants: map[*grant]struct{}{}, progress: make(chan struct{}, 1),
+		store: s, logger: slog.Default(), pid: os.Getpid(), epoch: time.Now().Add(-maxLease),
+		queues: map[string]*queue{}, progress: make(chan struct{}, 1),
 	}
+	c.watchdog.client = c
 	c.host, _ = os.Hostname() // only shown to people
 	_, _ = rand.Read(c.idPrefix[:])
 	c.open, c.endWaits = context.WithCancel(context.Background())

@@ -33,8 +33,8 @@ func (c *Client) endLeases() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.closed = true
-	now := time.Now()
-	for g := range c.grants {
+	now := c.now()
+	for _, g := range slices.Clone(c.watchdog.grants) {
 		for _, h := range slices.Clone(g.holds) {
 			if h.lease == nil {
 				continue // its call will see that the client is closed
@@ -56,7 +56,7 @@ func (c *Client) drain() (stillWorking bool, err error) {
 		c.mu.Lock()
 		pinned := 0
 		if c.working > 0 {
-			pinned = len(c.grants)
+			pinned = len(c.watchdog.grants)
 		}
 		pending := c.claims - pinned
 		c.mu.Unlock()
@@ -72,6 +72,9 @@ func (c *Client) drain() (stillWorking bool, err error) {
 }
 
 func (c *Client) stop() error {
+	c.mu.Lock()
+	c.watchdog.stop()
+	c.mu.Unlock()
 	c.endWork()
 	c.renewals.close()
 	c.chores.close()

@@ -2,7 +2,6 @@ package holdfast
 
 import (
 	"context"
-	"time"
 )
 
 // Context returns a context that carries the lease and the values of the
@@ -114,9 +113,9 @@ func (c *leaseContext) Err() error {
 	if err := c.Context.Err(); err != nil {
 		return err
 	}
-	now := time.Now()
 	for ctx := c; ctx != nil; ctx = ctx.outer {
-		if lease := ctx.lease; ctx.Context.Err() == nil && !now.Before(lease.Until()) {
+		lease := ctx.lease
+		if now := lease.client.now(); now >= lease.until() && ctx.Context.Err() == nil {
 			lease.client.mu.Lock()
 			_ = lease.check(now) // ends the context
 			lease.client.mu.Unlock()

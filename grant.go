@@ -1,6 +1,7 @@
 package holdfast
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -13,85 +14,84 @@ import (
 // holds end before that, and never pay for it.
 const confirmDelay = 20 * time.Millisecond
 
-// grant is a claim that holds its name, and the watchdog that keeps it so. It
-// has one timer and no goroutine. client.mu guards it.
+// grant is a claim that holds its name, and what keeps it so. It has no goroutine.
+// client.mu guards it.
 type grant struct {
 	*claim
 	holds []*hold
-	first [1]*hold // room for the usual single hold
-	queue *queue   // set if the grant may be passed on
+	// first and firstSlot are room for the usual single hold.
+	first     hold
+	firstSlot [1]*hold
+	queue     *queue // set if the grant may be passed on
 	// fence is the latest one in use; those up to lastFence are reserved.
 	fence, lastFence int64
 
 	// The store's latest word: the grant lasts for ttl from since.
-	since time.Time
+	since instant
 	ttl   time.Duration
 	// These are zero unless AtMost and AtLeast apply. They count from when the
 	// grant became a lease, so a rolled-back one has neither.
-	endsAt, keepUntil time.Time
-	// trusted is until() as time since client.epoch, for readers without the mutex.
+	endsAt, keepUntil instant
+	// trusted is until(), for readers without the mutex.
 	trusted atomic.Int64
 
-	timer        *time.Timer
-	renewAt      time.Time
-	renewQueued  bool
+	due          instant // when the watchdog next tends it
+	position     int     // in the watchdog
+	renewAt      instant
 	failedRenews int
 	lost         error // why the grant is no longer trusted
-	retired      bool  // its release has begun
+	renewQueued  bool
+	retired      bool // its release has begun
 }
 
-// grant starts the watchdog. It needs client.mu.
-func (cl *claim) grant(state store.State) *grant {
-	g := &grant{claim: cl, fence: state.Fence, lastFence: state.Fence + int64(min(state.Spare, store.FenceBlock-1))}
-	g.holds = g.first[:0]
+// start makes cl a grant. It needs client.mu.
+func (cl *claim) start(state store.State, now instant) *grant {
+	g := &cl.room
+	g.claim, g.holds = cl, g.firstSlot[:0]
+	g.fence, g.lastFence = state.Fence, state.Fence+int64(min(state.Spare, store.FenceBlock-1))
 	g.trust(state)
 	if state.TTL < cl.TTL {
-		g.renewAt = earlier(g.renewAt, time.Now().Add(confirmDelay))
+		g.renewAt = min(g.renewAt, now.add(confirmDelay))
 	}
-	cl.client.grants[g] = struct{}{}
-	g.timer = time.AfterFunc(time.Until(g.renewAt), g.tick)
+	g.due = g.renewAt
+	cl.client.watchdog.add(g)
 	return g
 }
 
 func (g *grant) trust(state store.State) {
-	g.since, g.ttl = state.Since, state.TTL
-	g.renewAt, g.failedRenews = g.since.Add(g.ttl/3), 0
-	g.publishTrust()
+	g.since, g.ttl = g.client.instantOf(state.Since), state.TTL
+	g.renewAt, g.failedRenews = g.since.add(g.ttl/3), 0
+	g.trusted.Store(int64(g.until()))
 }
 
-func (g *grant) publishTrust() { g.trusted.Store(int64(g.until().Sub(g.client.epoch))) }
-
-// start begins what counts from the grant.
-func (g *grant) start(now time.Time) {
+// leased begins what counts from the grant.
+func (g *grant) leased(now instant) {
 	if g.terms.atLeast > 0 {
-		g.keepUntil = now.Add(g.terms.atLeast)
+		g.keepUntil = now.add(g.terms.atLeast)
 	}
 	if g.terms.atMost > 0 {
-		g.endsAt = now.Add(g.terms.atMost)
-		g.publishTrust()
+		g.endsAt = now.add(g.terms.atMost)
+		g.trusted.Store(int64(g.until()))
 		g.schedule()
 	}
 }
 
 // expiry is when the name may go to another holder.
-func (g *grant) expiry() time.Time {
-	if g.endsAt.IsZero() {
-		return g.since.Add(g.ttl)
+func (g *grant) expiry() instant {
+	if g.endsAt == 0 {
+		return g.since.add(g.ttl)
 	}
-	return earlier(g.since.Add(g.ttl), g.endsAt)
+	return min(g.since.add(g.ttl), g.endsAt)
 }
 
 // until is when trust ends.
-func (g *grant) until() time.Time {
-	if g.endsAt.IsZero() {
-		return g.expiry().Add(-margin(g.ttl))
-	}
-	return g.expiry().Add(-margin(min(g.ttl, g.terms.atMost)))
+func (g *grant) until() instant {
+	return g.expiry().add(-margin(min(g.ttl, cmp.Or(g.terms.atMost, g.ttl))))
 }
 
 // reachesEnd reports whether the grant already lasts to its AtMost time, near enough.
 func (g *grant) reachesEnd() bool {
-	return !g.endsAt.IsZero() && g.endsAt.Sub(g.expiry()) <= margin(g.ttl)
+	return g.endsAt != 0 && g.endsAt.sub(g.expiry()) <= margin(g.ttl)
 }
 
 func (g *grant) renewable() bool {
@@ -100,8 +100,8 @@ func (g *grant) renewable() bool {
 
 // check ends the grant if its time is up, and returns why it is lost, if it is.
 // Nothing relies on the timer having fired: the process may have been paused.
-func (g *grant) check(now time.Time) error {
-	if g.lost == nil && !g.retired && !now.Before(g.until()) {
+func (g *grant) check(now instant) error {
+	if g.lost == nil && !g.retired && now >= g.until() {
 		if g.reachesEnd() {
 			g.lose(errAtMost)
 		} else {
@@ -132,8 +132,7 @@ func (g *grant) lose(cause error) {
 
 func (g *grant) retire() {
 	g.retired = true
-	g.timer.Stop()
-	delete(g.client.grants, g)
+	g.client.watchdog.remove(g)
 	if g.client.closed {
 		signal(g.client.progress)
 	}
@@ -145,88 +144,22 @@ func (g *grant) schedule() {
 	case g.lost != nil:
 		next = g.expiry()
 	case g.renewable() && !g.renewQueued:
-		next = earlier(next, g.renewAt)
+		next = min(next, g.renewAt)
 	}
-	g.timer.Reset(time.Until(next))
+	g.client.watchdog.move(g, next)
 }
 
-func (g *grant) tick() {
-	c := g.client
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	now := time.Now()
+// tend does what is due, and leaves the grant retired or due after now.
+func (g *grant) tend(now instant) {
 	switch {
-	case g.retired:
-		return
-	case g.check(now) != nil && !now.Before(g.expiry()):
+	case g.check(now) != nil && now >= g.expiry():
 		// A store with sessions, or one that rounds up, has not freed it yet.
 		g.retire()
 		g.releaseLater()
 		return
-	case g.renewable() && !g.renewQueued && !now.Before(g.renewAt):
+	case g.renewable() && !g.renewQueued && now >= g.renewAt:
 		g.renewQueued = true
-		c.renewals.add(g.renew)
+		g.client.renewals.add(g.renew)
 	}
 	g.schedule()
-}
-
-// renew makes one attempt. The next is scheduled before it starts, so that one
-// that hangs costs only part of the time that is left, and a slow one still counts.
-func (g *grant) renew() {
-	c := g.client
-	c.mu.Lock()
-	now := time.Now()
-	g.renewQueued = false
-	if g.check(now) != nil || !g.renewable() {
-		c.mu.Unlock()
-		return
-	}
-	left, ttl, keep := g.until().Sub(now), g.TTL, max(g.keepUntil.Sub(now), 0)
-	if !g.endsAt.IsZero() {
-		ttl = min(ttl, g.endsAt.Sub(now))
-	}
-	g.renewAt = now.Add(max(left/3, g.ttl/30))
-	g.schedule()
-	c.mu.Unlock()
-
-	ctx, cancel := context.WithTimeout(c.running, min(left, attemptTimeout))
-	state, err := c.store.Renew(ctx, &g.Claim, ttl, keep)
-	if err != nil && ctx.Err() != nil {
-		err = errNoAnswer
-	}
-	cancel()
-	if failures := g.renewed(now, state, err); failures > 0 {
-		if failures == 1 {
-			c.logger.Warn("holdfast: renewal failed; retrying", "name", g.Name, "error", err)
-		}
-		c.observe(context.Background(), Event{Kind: EventRenewalFailed, Name: g.Name, Label: g.terms.label, Err: err})
-	}
-}
-
-// renewed takes in the outcome of the renewal begun at started. If that is a
-// failure to be retried, it returns how many there have been in a row.
-func (g *grant) renewed(started time.Time, state store.State, err error) (failures int) {
-	g.client.mu.Lock()
-	defer g.client.mu.Unlock()
-	now := time.Now()
-	switch {
-	case g.retired || g.check(now) != nil:
-		return 0
-	case errors.Is(err, ErrLost):
-		g.lose(err)
-		return 0
-	case g.since.After(started): // a later renewal has overtaken this one
-		return 0
-	case err == nil:
-		g.trust(state)
-		// A store may answer from a proof that is no longer fresh.
-		if soonest := now.Add(g.ttl / 30); g.renewAt.Before(soonest) {
-			g.renewAt = soonest
-		}
-	default:
-		g.failedRenews++
-		g.renewAt = earlier(g.renewAt, now.Add(max(backoff(g.failedRenews), g.ttl/100)))
-	}
-	g.schedule()
-	return g.failedRenews
 }

@@ -2,7 +2,6 @@ package holdfast
 
 import (
 	"fmt"
-	"time"
 
 	"github.com/holdfast-lock/holdfast/store"
 )
@@ -22,13 +21,17 @@ type hold struct {
 }
 
 func (g *grant) newHold(fence int64, limit int) *hold {
-	h := &hold{grant: g, fence: fence, limit: limit, index: len(g.holds)}
+	h := &g.first
+	if h.grant != nil {
+		h = new(hold)
+	}
+	*h = hold{grant: g, fence: fence, limit: limit, index: len(g.holds)}
 	g.holds = append(g.holds, h)
 	return h
 }
 
 // drop ends h. If it reports true, the grant is retired and the caller must release it.
-func (h *hold) drop(now time.Time) bool {
+func (h *hold) drop(now instant) bool {
 	g := h.grant
 	last := len(g.holds) - 1
 	g.holds[h.index] = g.holds[last]
@@ -46,7 +49,7 @@ func (h *hold) drop(now time.Time) bool {
 
 // carried returns the innermost hold on name that the request's context carries
 // and that has not been unlocked.
-func (r request) carried(name string) *hold {
+func (r *request) carried(name string) *hold {
 	for ctx := contextOf(r.ctx); ctx != nil; ctx = ctx.outer {
 		if ctx.lease.client != r.client {
 			continue
@@ -59,7 +62,7 @@ func (r request) carried(name string) *hold {
 }
 
 // reenter joins the grant of outer, once no other hold nested in outer has it.
-func (r request) reenter(outer *hold) (*hold, error) {
+func (r *request) reenter(outer *hold) (*hold, error) {
 	c, g := r.client, outer.grant
 	if err := r.terms.fitWithin(outer); err != nil {
 		return nil, verdict{err: err}.about(g.Name)
@@ -69,7 +72,7 @@ func (r request) reenter(outer *hold) (*hold, error) {
 		c.mu.Unlock()
 		return r.acquire(g.Name)
 	}
-	if err := g.check(time.Now()); err != nil {
+	if err := g.check(c.now()); err != nil {
 		c.mu.Unlock()
 		return nil, verdict{err: err}.about(g.Name)
 	}
@@ -88,7 +91,7 @@ func (r request) reenter(outer *hold) (*hold, error) {
 	case <-outer.vacancy:
 		h.hasTurn = true
 	default:
-		h.hasTurn = !r.try && r.await(outer.vacancy, time.Time{})
+		h.hasTurn = !r.try && r.await(outer.vacancy, 0)
 	}
 	if h.hasTurn {
 		return h, nil

@@ -15,7 +15,7 @@ type Lease struct {
 	values  context.Context
 	holds   []*hold // sorted by name
 	only    [1]*hold
-	started time.Time
+	started instant
 
 	// client.mu guards the rest.
 	working  bool  // Do's function is running
@@ -55,12 +55,14 @@ func (l *Lease) Exclusive() bool { return l.holds[0].limit == 1 }
 
 // Until returns the time up to which the store is certain to keep the lease.
 // Each renewal moves it on.
-func (l *Lease) Until() time.Time {
+func (l *Lease) Until() time.Time { return l.client.epoch.Add(time.Duration(l.until())) }
+
+func (l *Lease) until() instant {
 	until := l.holds[0].grant.trusted.Load()
 	for _, h := range l.holds[1:] {
 		until = min(until, h.grant.trusted.Load())
 	}
-	return l.client.epoch.Add(time.Duration(until))
+	return instant(until)
 }
 
 // Unlock ends the lease and frees its grant, and no other. It works even if ctx
@@ -70,7 +72,7 @@ func (l *Lease) Until() time.Time {
 // [ErrUnavailable] the release is retried in the background, and the lock
 // expires after its TTL at the latest.
 func (l *Lease) Unlock(context.Context) error {
-	c, now := l.client, time.Now()
+	c, now := l.client, l.client.now()
 	c.mu.Lock()
 	if l.unlocked {
 		c.mu.Unlock()
@@ -91,7 +93,7 @@ func (l *Lease) Unlock(context.Context) error {
 		err = fmt.Errorf("unlock %q: %w", l.Name(), err)
 	}
 	if c.observer != nil {
-		c.observer(l.values, l.event(EventUnlocked, now.Sub(l.started), err))
+		c.observer(l.values, l.event(EventUnlocked, now.sub(l.started), err))
 	}
 	return err
 }
@@ -104,14 +106,14 @@ func (l *Lease) begin() error {
 	if c.closed {
 		return ErrClosed
 	}
-	l.started = time.Now()
+	l.started = c.now()
 	if err := l.check(l.started); err != nil {
 		return err
 	}
 	for _, h := range l.holds {
 		h.lease = l
 		if h.outer == nil {
-			h.grant.start(l.started)
+			h.grant.leased(l.started)
 		}
 	}
 	if l.working {
@@ -121,7 +123,7 @@ func (l *Lease) begin() error {
 }
 
 // check returns why the lease is lost, if it is. It needs client.mu.
-func (l *Lease) check(now time.Time) error {
+func (l *Lease) check(now instant) error {
 	for _, h := range l.holds {
 		if err := h.grant.check(now); err != nil {
 			return err
@@ -132,7 +134,7 @@ func (l *Lease) check(now time.Time) error {
 
 // detach drops the holds, and appends to freed the grants that the caller must
 // release. It needs client.mu.
-func (l *Lease) detach(now time.Time, freed []*grant) []*grant {
+func (l *Lease) detach(now instant, freed []*grant) []*grant {
 	l.unlocked = true
 	if l.working {
 		l.client.working--

@@ -13,7 +13,7 @@ import (
 // acquireAll takes sorted names. It never waits for one while it holds a later
 // one, so callers cannot deadlock; but it first tries them all side by side,
 // which takes one round trip if they are free.
-func (r request) acquireAll(names []string) ([]*hold, error) {
+func (r *request) acquireAll(names []string) ([]*hold, error) {
 	holds := make([]*hold, len(names))
 	fail := func(err error) ([]*hold, error) {
 		r.client.rollBack(holds)
@@ -70,7 +70,7 @@ func isFinal(err error) bool {
 }
 
 // acquireAny takes one of names.
-func (r request) acquireAny(names []string) (*hold, error) {
+func (r *request) acquireAny(names []string) (*hold, error) {
 	for _, name := range names {
 		if outer := r.carried(name); outer != nil {
 			return r.reenter(outer)
@@ -81,7 +81,7 @@ func (r request) acquireAny(names []string) (*hold, error) {
 	giveUp := time.Now().Add(attemptTimeout)
 	var refusal error
 	for _, name := range names {
-		if !r.try && r.client.contended(queueKey{name, r.terms}) {
+		if !r.try && r.client.contended(name, r.terms) {
 			continue
 		}
 		h, err := r.asTry().acquire(name)
@@ -100,10 +100,10 @@ func (r request) acquireAny(names []string) (*hold, error) {
 }
 
 // contended reports whether goroutines of this client already queue for the name.
-func (c *Client) contended(key queueKey) bool {
+func (c *Client) contended(name string, terms terms) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.queues[key] != nil
+	return c.findQueue(name, terms) != nil
 }
 
 // moreTelling picks between two refusals: "busy" is true of a set of names only

@@ -10,11 +10,6 @@ import (
 // while other clients wait. The grant's spare fences bound how often.
 const turnLength = 5 * time.Millisecond
 
-type queueKey struct {
-	name  string
-	terms terms
-}
-
 // queue is the goroutines of one client that wait for a name with equal terms.
 // client.mu guards it.
 //
@@ -22,12 +17,15 @@ type queueKey struct {
 // a turn the first of them pursues the queue's claim. The claim belongs to the
 // queue, so a waiter that gives up does not cost the others their place in line.
 type queue struct {
-	client     *Client
-	key        queueKey
+	client *Client
+	name   string
+	terms  terms
+	// sibling is the next queue for this name, with other terms.
+	sibling    *queue
 	head, tail *waiter
 
 	turn      *grant
-	turnEnds  time.Time
+	turnEnds  instant
 	turnTimer *time.Timer // runs only while someone waits
 
 	claim   *claim
@@ -42,16 +40,16 @@ type waiter struct {
 	race  *race
 }
 
-func (r request) acquireInTurn(name string) (*hold, error) {
+func (r *request) acquireInTurn(name string) (*hold, error) {
 	c, w := r.client, &waiter{race: r.race}
 	c.mu.Lock()
-	q := c.queueFor(queueKey{name, r.terms})
+	q := c.queueFor(name, r.terms)
 	q.push(w)
 	q.advance()
 	if q.pursuer != w {
 		w.ready = make(chan struct{}, 1)
 		c.mu.Unlock()
-		r.await(w.ready, time.Time{})
+		r.await(w.ready, 0)
 		c.mu.Lock()
 	}
 	switch {
@@ -81,13 +79,35 @@ func (r request) acquireInTurn(name string) (*hold, error) {
 	return r.asTry().acquire(name)
 }
 
-func (c *Client) queueFor(key queueKey) *queue {
-	q := c.queues[key]
-	if q == nil {
-		q = &queue{client: c, key: key}
-		c.queues[key] = q
+func (c *Client) findQueue(name string, terms terms) *queue {
+	q := c.queues[name]
+	for q != nil && q.terms != terms {
+		q = q.sibling
 	}
 	return q
+}
+
+func (c *Client) queueFor(name string, terms terms) *queue {
+	q := c.findQueue(name, terms)
+	if q == nil {
+		q = &queue{client: c, name: name, terms: terms, sibling: c.queues[name]}
+		c.queues[name] = q
+	}
+	return q
+}
+
+func (c *Client) removeQueue(q *queue) {
+	switch before := c.queues[q.name]; {
+	case before != q:
+		for before.sibling != q {
+			before = before.sibling
+		}
+		before.sibling = q.sibling
+	case q.sibling != nil:
+		c.queues[q.name] = q.sibling
+	default:
+		delete(c.queues, q.name)
+	}
 }
 
 // advance restores the rule that a queue with waiters has a turn or a pursuer,
@@ -95,12 +115,12 @@ func (c *Client) queueFor(key queueKey) *queue {
 func (q *queue) advance() {
 	if q.head == nil {
 		if q.turn == nil {
-			delete(q.client.queues, q.key)
+			q.client.removeQueue(q)
 		}
 		return
 	}
 	if q.turn != nil && q.turnTimer == nil {
-		if left := time.Until(q.turnEnds); left > 0 {
+		if left := q.turnEnds.sub(q.client.now()); left > 0 {
 			g := q.turn
 			q.turnTimer = time.AfterFunc(left, func() { q.turnOver(g) })
 		} else {
@@ -111,7 +131,7 @@ func (q *queue) advance() {
 		return
 	}
 	if q.claim == nil {
-		q.claim = q.client.newClaim(q.key.name, q.key.terms, true)
+		q.claim = q.client.newClaim(q.name, q.terms, true)
 	}
 	q.pursuer = q.head
 	signal(q.pursuer.ready)
@@ -121,10 +141,11 @@ func (q *queue) advance() {
 func (q *queue) startTurn(w *waiter, state store.State) (*hold, error) {
 	q.client.mu.Lock()
 	defer q.client.mu.Unlock()
-	g := q.claim.grant(state)
+	now := q.client.now()
+	g := q.claim.start(state, now)
 	g.queue = q
 	q.claim, q.pursuer = nil, nil
-	q.turn, q.turnEnds = g, time.Now().Add(turnLength)
+	q.turn, q.turnEnds = g, now.add(turnLength)
 	if !q.handOver(g, g.fence) {
 		g.retire()
 		g.releaseLater()
@@ -142,8 +163,8 @@ func (q *queue) startTurn(w *waiter, state store.State) (*hold, error) {
 // pass gives g, which nobody holds, to the next waiter if the turn allows.
 // The clock bounds the turn because a grant can be broken without notice, and
 // must not go on making leases whose fences are below the next holder's.
-func (q *queue) pass(g *grant, now time.Time) bool {
-	return q.turn == g && q.head != nil && g.fence < g.lastFence && now.Before(q.turnEnds) &&
+func (q *queue) pass(g *grant, now instant) bool {
+	return q.turn == g && q.head != nil && g.fence < g.lastFence && now < q.turnEnds &&
 		!q.client.closed && g.check(now) == nil && q.handOver(g, g.fence+1)
 }
 
@@ -171,13 +192,11 @@ func (q *queue) turnOver(g *grant) {
 
 // released follows the release of one of the queue's grants.
 func (q *queue) released(g *grant) {
-	q.client.mu.Lock()
-	defer q.client.mu.Unlock()
 	if q.endTurn(g) {
 		return
 	}
 	// A store that cannot push would leave the next local waiter asleep.
-	if current := q.client.queues[q.key]; current != nil && current.claim != nil {
+	if current := q.client.findQueue(q.name, q.terms); current != nil && current.claim != nil {
 		current.claim.Wake()
 	}
 }

@@ -18,23 +18,23 @@ const (
 // release takes a claim out of the store. It tries until the claim has expired.
 type release struct {
 	claim     *claim
-	keepUntil time.Time // the end of AtLeast
-	giveUp    time.Time
+	keepUntil instant // the end of AtLeast
+	giveUp    instant
 	failures  int
 	outcome   chan error // receives the final result; set at the first failure
 }
 
-// run makes the first attempt here and the others in the background. It fails
-// with ErrLost only if the first attempt found the claim gone: to a later one,
-// "released by the first" looks the same.
-func (r *release) run(now time.Time, patience time.Duration) error {
+// run makes the first attempt here and the others in the background, for which
+// it waits up to patience. It fails with ErrLost only if the first attempt found
+// the claim gone: to a later one, "released by the first" looks the same.
+func (r *release) run(now instant, patience time.Duration) error {
 	err := r.attempt(r.claim.client.firstRelease.from(now), now)
 	if !errors.Is(err, ErrUnavailable) {
 		r.claim.finish()
 		return err
 	}
 	retrying := *r
-	retrying.giveUp, retrying.outcome = now.Add(max(r.claim.TTL, r.claim.Keep, unlockTimeout)), make(chan error, 1)
+	retrying.giveUp, retrying.outcome = now.add(max(r.claim.TTL, r.claim.Keep, unlockTimeout)), make(chan error, 1)
 	retrying.retryLater()
 	if patience == 0 {
 		return err
@@ -42,18 +42,14 @@ func (r *release) run(now time.Time, patience time.Duration) error {
 	select {
 	case final := <-retrying.outcome:
 		return final
-	case <-time.After(patience - time.Since(now)):
+	case <-time.After(patience - r.claim.client.now().sub(now)):
 	case <-r.claim.client.running.Done():
 	}
 	return err
 }
 
-func (r *release) attempt(ctx context.Context, now time.Time) error {
-	var keep time.Duration
-	if r.keepUntil.After(now) {
-		keep = r.keepUntil.Sub(now)
-	}
-	err := r.claim.client.store.Release(ctx, &r.claim.Claim, keep)
+func (r *release) attempt(ctx context.Context, now instant) error {
+	err := r.claim.client.store.Release(ctx, &r.claim.Claim, max(r.keepUntil.sub(now), 0))
 	if err != nil && ctx.Err() != nil {
 		return errNoAnswer
 	}
@@ -68,8 +64,8 @@ func (r *release) retryLater() {
 func (r *release) retry() {
 	ctx, cancel := context.WithTimeout(r.claim.client.running, min(firstReleaseTimeout*time.Duration(r.failures), attemptTimeout))
 	defer cancel()
-	err := r.attempt(ctx, time.Now())
-	if errors.Is(err, ErrUnavailable) && time.Now().Before(r.giveUp) {
+	err := r.attempt(ctx, r.claim.client.now())
+	if errors.Is(err, ErrUnavailable) && r.claim.client.now() < r.giveUp {
 		r.retryLater()
 		return
 	}
@@ -86,6 +82,9 @@ func (cl *claim) finish() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.claims--
+	if g := &cl.room; g.queue != nil {
+		g.queue.released(g)
+	}
 	if c.closed {
 		signal(c.progress)
 	}
@@ -100,7 +99,7 @@ func (cl *claim) abandon() {
 	tried := make(chan struct{})
 	cl.client.chores.add(func() {
 		defer close(tried)
-		_ = (&release{claim: cl}).run(time.Now(), 0) // the claim expires if this fails
+		_ = (&release{claim: cl}).run(cl.client.now(), 0) // the claim expires if this fails
 	})
 	if cl.hanging {
 		return
@@ -112,20 +111,16 @@ func (cl *claim) abandon() {
 }
 
 // release frees a grant that has been retired.
-func (g *grant) release(now time.Time, patience time.Duration) error {
-	err := (&release{claim: g.claim, keepUntil: g.keepUntil}).run(now, patience)
-	if g.queue != nil {
-		g.queue.released(g)
-	}
-	return err
+func (g *grant) release(now instant, patience time.Duration) error {
+	return (&release{claim: g.claim, keepUntil: g.keepUntil}).run(now, patience)
 }
 
 func (g *grant) releaseLater() {
-	g.client.chores.add(func() { _ = g.release(time.Now(), 0) }) // the grant expires if this fails
+	g.client.chores.add(func() { _ = g.release(g.client.now(), 0) }) // the grant expires if this fails
 }
 
 // releaseAll frees grants side by side, so that they share a round trip.
-func releaseAll(grants []*grant, now time.Time) error {
+func releaseAll(grants []*grant, now instant) error {
 	if len(grants) == 1 {
 		return grants[0].release(now, unlockTimeout)
 	}
@@ -141,7 +136,7 @@ func releaseAll(grants []*grant, now time.Time) error {
 // rollBack gives up holds that never became a lease. AtLeast does not apply to
 // them, and nil entries are skipped.
 func (c *Client) rollBack(holds []*hold) {
-	now := time.Now()
+	now := c.now()
 	var freed []*grant
 	c.mu.Lock()
 	for _, h := range holds {

@@ -38,14 +38,14 @@ type request struct {
 	ctx      context.Context
 	terms    terms
 	try      bool
-	deadline time.Time // zero: until ctx ends
-	race     *race     // set while LockAny waits for several names
+	deadline instant // zero: until ctx ends
+	race     *race   // set while LockAny waits for several names
 }
 
 func (c *Client) lease(ctx context.Context, call call, options []Option) (*Lease, error) {
-	var started time.Time
+	var started instant
 	if c.observer != nil {
-		started = time.Now()
+		started = c.now()
 	}
 	r, err := c.newRequest(ctx, call, options)
 	var lease *Lease
@@ -58,12 +58,12 @@ func (c *Client) lease(ctx context.Context, call call, options []Option) (*Lease
 			refusal = &AcquireError{Name: call.firstName(), Err: err}
 		}
 		if c.observer != nil && ctx != nil {
-			c.observer(ctx, Event{Kind: EventRefused, Name: refusal.Name, Label: r.terms.label, Duration: time.Since(started), Err: refusal})
+			c.observer(ctx, Event{Kind: EventRefused, Name: refusal.Name, Label: r.terms.label, Duration: c.now().sub(started), Err: refusal})
 		}
 		return nil, refusal
 	}
 	if c.observer != nil {
-		c.observer(ctx, lease.event(EventAcquired, lease.started.Sub(started), nil))
+		c.observer(ctx, lease.event(EventAcquired, lease.started.sub(started), nil))
 	}
 	return lease, nil
 }
@@ -75,12 +75,12 @@ func (c *Client) newRequest(ctx context.Context, call call, options []Option) (r
 	settings, err := c.defaults.with(options)
 	r := request{client: c, ctx: ctx, terms: settings.terms, try: call.try || settings.wait == 0}
 	if !r.try && settings.wait > 0 {
-		r.deadline = time.Now().Add(settings.wait)
+		r.deadline = c.now().add(min(settings.wait, maxLease))
 	}
 	return r, err
 }
 
-func (r request) run(call call) (*Lease, error) {
+func (r *request) run(call call) (*Lease, error) {
 	names, err := call.checkedNames()
 	if err != nil {
 		return nil, err
@@ -131,7 +131,7 @@ func (c call) checkedNames() ([]string, error) {
 }
 
 // acquire gets one name, by the cheapest way that the terms allow.
-func (r request) acquire(name string) (*hold, error) {
+func (r *request) acquire(name string) (*hold, error) {
 	if outer := r.carried(name); outer != nil {
 		return r.reenter(outer)
 	}
@@ -149,25 +149,26 @@ func (r request) acquire(name string) (*hold, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return claim.grant(state).newHold(state.Fence, r.terms.limit), nil
+	return claim.start(state, c.now()).newHold(state.Fence, r.terms.limit), nil
 }
 
-func (r request) asTry() request {
-	r.try = true
-	return r
+func (r *request) asTry() *request {
+	try := *r
+	try.try = true
+	return &try
 }
 
-func (r request) overdue() bool { return !r.deadline.IsZero() && !time.Now().Before(r.deadline) }
+func (r *request) overdue() bool { return r.deadline != 0 && r.client.now() >= r.deadline }
 
 // await waits for event until the given time, if any, or the request's end.
 // It reports whether the event came.
-func (r request) await(event <-chan struct{}, until time.Time) bool {
-	if until.IsZero() || !r.deadline.IsZero() && r.deadline.Before(until) {
+func (r *request) await(event <-chan struct{}, until instant) bool {
+	if until == 0 || r.deadline != 0 && r.deadline < until {
 		until = r.deadline
 	}
 	var timeout <-chan time.Time
-	if !until.IsZero() {
-		timer := time.NewTimer(time.Until(until))
+	if until != 0 {
+		timer := time.NewTimer(until.sub(r.client.now()))
 		defer timer.Stop()
 		timeout = timer.C
 	}
@@ -183,7 +184,7 @@ func (r request) await(event <-chan struct{}, until time.Time) bool {
 
 // interrupted returns the error of a request whose context or client has ended.
 // It also matches last, which is what was known about the name until then.
-func (r request) interrupted(name string, last verdict) error {
+func (r *request) interrupted(name string, last verdict) error {
 	err := r.client.check(r.ctx)
 	if err == nil {
 		return nil

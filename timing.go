@@ -22,12 +22,15 @@ func backoff(failures int) time.Duration {
 	return ceiling/2 + rand.N(ceiling/2)
 }
 
-func earlier(a, b time.Time) time.Time {
-	if b.Before(a) {
-		return b
-	}
-	return a
-}
+// instant is a reading of the monotonic clock: the time since its client's epoch.
+// It is cheaper to read and keep than a time.Time, and never zero.
+type instant time.Duration
+
+func (c *Client) now() instant                  { return instant(time.Since(c.epoch)) }
+func (c *Client) instantOf(t time.Time) instant { return instant(t.Sub(c.epoch)) }
+
+func (i instant) add(d time.Duration) instant     { return i + instant(d) }
+func (i instant) sub(other instant) time.Duration { return time.Duration(i - other) }
 
 // timeouts hands out contexts that end about timeout from now. Calls that start
 // close together share one, which spares each of them a timer.
@@ -40,14 +43,14 @@ type timeouts struct {
 type sharedTimeout struct {
 	ctx    context.Context
 	cancel context.CancelFunc // unused: ctx has many users, and ends by itself
-	stale  time.Time
+	stale  instant
 }
 
-func (t *timeouts) from(now time.Time) context.Context {
+func (t *timeouts) from(now instant) context.Context {
 	shared := t.current.Load()
-	if shared == nil || now.After(shared.stale) {
-		shared = &sharedTimeout{stale: now.Add(t.timeout / 16)}
-		shared.ctx, shared.cancel = context.WithDeadline(t.parent, now.Add(t.timeout))
+	if shared == nil || now > shared.stale {
+		shared = &sharedTimeout{stale: now.add(t.timeout / 16)}
+		shared.ctx, shared.cancel = context.WithTimeout(t.parent, t.timeout)
 		t.current.Store(shared)
 	}
 	return shared.ctx

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/holdfast-lock/holdfast/internal/interrupt"
 	"github.com/holdfast-lock/holdfast/store"
 )
 
@@ -48,6 +49,7 @@ type Batcher[T comparable] struct {
 	flights   int
 	gathering bool // a worker is about to take the oldest group
 	lastStart time.Time
+	lastSize  int
 	timer     *time.Timer
 	timerSet  bool
 	closed    bool
@@ -79,18 +81,20 @@ func (b *Batcher[T]) Do(ctx context.Context, item T) (inFlight <-chan struct{}, 
 	if g == nil {
 		return nil, store.ErrClosed
 	}
+	ended, alsoEnded := interrupt.Channels(ctx)
 	select {
 	case <-g.done:
 		if !g.sent {
 			return nil, store.ErrClosed
 		}
 		return nil, nil
-	case <-ctx.Done():
-		if b.withdraw(g, item) {
-			return nil, ctx.Err()
-		}
-		return g.done, ctx.Err()
+	case <-ended:
+	case <-alsoEnded:
 	}
+	if b.withdraw(g, item) {
+		return nil, ctx.Err()
+	}
+	return g.done, ctx.Err()
 }
 
 func (b *Batcher[T]) add(item T) *group[T] {
@@ -100,7 +104,7 @@ func (b *Batcher[T]) add(item T) *group[T] {
 		return nil
 	}
 	if n := len(b.groups); n == 0 || len(b.groups[n-1].items) == b.config.Size {
-		b.groups = append(b.groups, &group[T]{done: make(chan struct{})})
+		b.groups = append(b.groups, &group[T]{items: make([]T, 0, b.lastSize), done: make(chan struct{})})
 	}
 	g := b.groups[len(b.groups)-1]
 	g.items = append(g.items, item)
@@ -205,6 +209,7 @@ func (b *Batcher[T]) take() *group[T] {
 	b.groups = slices.Delete(b.groups, 0, 1)
 	g.sent = true
 	b.flights++
+	b.lastSize = len(g.items)
 	b.lastStart = time.Now()
 	b.dispatch()
 	return g

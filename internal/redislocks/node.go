@@ -99,8 +99,10 @@ func (n *Node) Acquire(ctx context.Context, c *store.Claim) (store.State, error)
 		return store.State{}, store.NoEffect(n.refusal)
 	}
 	var place int64
+	var isTracked bool
 	if c.Queue {
-		if state, handedOver := n.claims.expect(c); handedOver {
+		var state store.State
+		if state, isTracked = n.claims.handedOver(c); state.Granted() {
 			return state, nil
 		}
 		place = milliseconds(placeTTL)
@@ -115,14 +117,13 @@ func (n *Node) Acquire(ctx context.Context, c *store.Claim) (store.State, error)
 		n.claims.unanswered(c, o, nil)
 		return store.State{}, o.err
 	case err != nil || o.batch.Err != nil:
-		n.claims.untouched(c)
 		return store.State{}, store.NoEffect(cmp.Or(err, o.err))
 	case o.err != nil:
 		return store.State{}, o.err
 	case o.status != statusGranted:
 		return n.refused(c, o), nil
 	}
-	if c.Queue {
+	if isTracked {
 		n.claims.granted(c)
 	}
 	if err := cmp.Or(o.batch.Evicting, o.batch.Unacknowledged); err != nil {

@@ -23,6 +23,10 @@ const (
 type tracker struct {
 	mu   sync.Mutex
 	byID map[string]*tracked
+	// strays are the latest messages for unknown claims: one can overtake the
+	// reply that makes its claim known. Each generation lasts a recheck.
+	strays      [2]map[string]offer
+	straysSince time.Time
 }
 
 type tracked struct {
@@ -57,20 +61,22 @@ func (t *tracker) track(c *store.Claim) *tracked {
 	return known
 }
 
-// expect is called before each acquire of a waiting claim, because a message can
-// overtake the reply. It returns the claim's grant if a message has brought it.
+// handedOver returns the claim's grant if a message has brought it, and whether
+// the claim is tracked at all.
 //
 // Messages can be late, so trust runs from when the request that the message
 // echoes was sent, and one that echoes any other request is only a reason to ask.
-func (t *tracker) expect(c *store.Claim) (store.State, bool) {
+func (t *tracker) handedOver(c *store.Claim) (state store.State, isTracked bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	known := t.track(c)
-	known.waiting = true
+	known := t.byID[c.ID]
+	if known == nil {
+		return state, false
+	}
 	offer := known.offer
 	known.offer.lapse = 0
 	if offer.lapse == 0 || offer.lapse != known.lapse || time.Since(known.sent) > min(freshOffer, c.TTL/4) {
-		return store.State{}, false
+		return state, true
 	}
 	t.stopWaiting(known)
 	return store.State{Fence: offer.fence, Spare: int(offer.spare), Since: known.sent, TTL: min(c.TTL, placeTTL)}, true
@@ -80,6 +86,15 @@ func (t *tracker) placed(c *store.Claim, o *op) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	known := t.track(c)
+	if !known.waiting {
+		known.waiting = true
+		for _, strays := range t.strays {
+			if offer, found := strays[c.ID]; found {
+				delete(strays, c.ID)
+				known.take(offer)
+			}
+		}
+	}
 	known.sent, known.lapse = o.batch.Sent, o.batch.now+o.b
 	// Readers confirm in order to wake the readers behind them.
 	if o.y == 0 || c.Limit > 1 || c.Keep > 0 || o.batch.Replicated || o.batch.Evicting != nil {
@@ -87,29 +102,28 @@ func (t *tracker) placed(c *store.Claim, o *op) {
 	}
 }
 
-func (t *tracker) offered(id string, offer offer) {
+func (t *tracker) offered(id string, o offer) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if known := t.byID[id]; known != nil && known.waiting {
-		known.offer = offer
-		known.claim.Wake()
+		known.take(o)
+		return
 	}
+	if time.Since(t.straysSince) > recheck {
+		t.strays, t.straysSince = [2]map[string]offer{{}, t.strays[0]}, time.Now()
+	}
+	t.strays[0][id] = o
+}
+
+func (k *tracked) take(o offer) {
+	k.offer = o
+	k.claim.Wake()
 }
 
 func (t *tracker) granted(c *store.Claim) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if known := t.byID[c.ID]; known != nil {
-		t.stopWaiting(known)
-	}
-}
-
-// untouched follows an acquire that had no effect, after which a claim that
-// never had a place gets no release.
-func (t *tracker) untouched(c *store.Claim) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if known := t.byID[c.ID]; known != nil && known.sent.IsZero() {
 		t.stopWaiting(known)
 	}
 }

@@ -1,0 +1,67 @@
+package holdfast
+
+import (
+	"context"
+	"errors"
+
+	"github.com/holdfast-lock/holdfast/store"
+)
+
+// renew makes one attempt. The next is scheduled before it starts, so that one
+// that hangs costs only part of the time that is left, and a slow one still counts.
+func (g *grant) renew() {
+	c := g.client
+	c.mu.Lock()
+	now := c.now()
+	g.renewQueued = false
+	if g.check(now) != nil || !g.renewable() {
+		c.mu.Unlock()
+		return
+	}
+	left, ttl, keep := g.until().sub(now), g.TTL, max(g.keepUntil.sub(now), 0)
+	if g.endsAt != 0 {
+		ttl = min(ttl, g.endsAt.sub(now))
+	}
+	g.renewAt = now.add(max(left/3, g.ttl/30))
+	g.schedule()
+	c.mu.Unlock()
+
+	ctx, cancel := context.WithTimeout(c.running, min(left, attemptTimeout))
+	state, err := c.store.Renew(ctx, &g.Claim, ttl, keep)
+	if err != nil && ctx.Err() != nil {
+		err = errNoAnswer
+	}
+	cancel()
+	if failures := g.renewed(now, state, err); failures > 0 {
+		if failures == 1 {
+			c.logger.Warn("holdfast: renewal failed; retrying", "name", g.Name, "error", err)
+		}
+		c.observe(context.Background(), Event{Kind: EventRenewalFailed, Name: g.Name, Label: g.terms.label, Err: err})
+	}
+}
+
+// renewed takes in the outcome of the renewal begun at started. If that is a
+// failure to be retried, it returns how many there have been in a row.
+func (g *grant) renewed(started instant, state store.State, err error) (failures int) {
+	g.client.mu.Lock()
+	defer g.client.mu.Unlock()
+	now := g.client.now()
+	switch {
+	case g.retired || g.check(now) != nil:
+		return 0
+	case errors.Is(err, ErrLost):
+		g.lose(err)
+		return 0
+	case g.since > started: // a later renewal has overtaken this one
+		return 0
+	case err == nil:
+		g.trust(state)
+		// A store may answer from a proof that is no longer fresh.
+		g.renewAt = max(g.renewAt, now.add(g.ttl/30))
+	default:
+		g.failedRenews++
+		g.renewAt = min(g.renewAt, now.add(max(backoff(g.failedRenews), g.ttl/100)))
+	}
+	g.schedule()
+	return g.failedRenews
+}
