@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -112,6 +113,9 @@ func refusalOf(client redis.UniversalClient, policy Policy) error {
 // Client returns the caller's client, for commands that need no guarantee.
 func (d *Deployment) Client() redis.UniversalClient { return d.client }
 
+// Refusal returns why no call can be sent, if the client or the policy is unusable.
+func (d *Deployment) Refusal() error { return d.refusal }
+
 // Clustered reports whether the keys of one script must share a slot.
 func (d *Deployment) Clustered() bool { return d.cluster != nil }
 
@@ -136,6 +140,16 @@ func (d *Deployment) Run(ctx context.Context, call Call, durable bool) Result {
 		return Result{Err: err, InDoubt: true}
 	}
 	return results[0]
+}
+
+// RunAll sends scripts whose keys are on one server in one round trip. Unlike Run
+// it returns only when the driver does, and so leaves no goroutine behind.
+func (d *Deployment) RunAll(ctx context.Context, calls []Call, durable bool) []Result {
+	s, err := d.serverFor(ctx, calls[0].firstKey())
+	if err != nil {
+		return slices.Repeat([]Result{{Err: err}}, len(calls))
+	}
+	return s.run(ctx, calls, durable)
 }
 
 // Primaries returns a client for each server that owns keys.

@@ -70,8 +70,9 @@ end
 -- is taken from the past and so never leads the clock. All names in the batch
 -- share it: fences compare only within a name.
 local micros = time[1] * 1000000 + time[2]
-local first = math.max((tonumber(call('GET', KEYS[1])) or 0) + 1, micros - BLOCK + 1)
-local last = math.max(first, micros)
+local clock = proposal or micros -- only vote.lua has a proposal
+local first = math.max((tonumber(call('GET', KEYS[1])) or 0) + 1, clock - BLOCK + 1)
+local last = math.max(first, clock)
 local blockSuffix = string.format('|%.0f|%d', first, last - first)
 local granted = false
 reply[1], reply[2] = first, last - first

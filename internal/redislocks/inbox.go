@@ -34,7 +34,7 @@ const (
 type inbox struct {
 	client  redis.UniversalClient
 	channel string
-	claims  *tracker
+	claims  listener
 	logger  *slog.Logger
 
 	ctx     context.Context
@@ -44,7 +44,13 @@ type inbox struct {
 	live    atomic.Bool
 }
 
-func newInbox(client redis.UniversalClient, channel string, claims *tracker) *inbox {
+// listener is who waits for an inbox's messages.
+type listener interface {
+	heard(message string)
+	wakeAll()
+}
+
+func newInbox(client redis.UniversalClient, channel string, claims listener) *inbox {
 	in := &inbox{client: client, channel: channel, claims: claims, stopped: make(chan struct{})}
 	in.ctx, in.cancel = context.WithCancel(context.Background())
 	return in
@@ -119,9 +125,13 @@ func (in *inbox) deliver(message string) {
 		in.setLive(true)
 		return
 	}
+	in.claims.heard(message)
+}
+
+func (t *tracker) heard(message string) {
 	for entry := range strings.FieldsSeq(message) {
 		if id, offer, ok := parseOffer(entry); ok {
-			in.claims.offered(id, offer)
+			t.offered(id, offer)
 		}
 	}
 }

@@ -14,8 +14,10 @@ var (
 	//go:embed batch.lua
 	batchSource string
 	//go:embed line.lua
-	lineSource  string
-	batchScript = redisio.NewScript(batchSource, lineSource)
+	lineSource string
+	//go:embed perform.lua
+	performSource string
+	batchScript   = redisio.NewScript("local proposal", batchSource, lineSource, performSource)
 
 	errBadReply = errors.New("holdfast: Redis sent a reply that no script of ours makes")
 )
@@ -30,9 +32,14 @@ const (
 	verbBreak
 	verbRenew
 	verbAcquire
+	// The rest are in voter.lua.
+	verbRetract
+	verbLeave
+	verbFence
+	verbAdopt
 )
 
-var verbNames = [...]any{"release", "yield", "break", "renew", "acquire"}
+var verbNames = [...]any{"release", "yield", "break", "renew", "acquire", "retract", "leave", "fence", "adopt"}
 
 // status is an operation's outcome, numbered as in batch.lua.
 type status int64
@@ -44,6 +51,7 @@ const (
 	statusGone
 	statusFailed
 	statusForeign // as statusBusy
+	statusWanted  // voter.lua: done, and someone waits
 )
 
 // run is what neighbouring operations can share in a script's arguments.
@@ -72,10 +80,12 @@ type batchResult struct {
 
 type batchCodec struct{}
 
-func (batchCodec) Encode(ops []*op) redisio.Call {
+func (batchCodec) Encode(ops []*op) redisio.Call { return encodeBatch(batchScript, ops) }
+
+func encodeBatch(script *redisio.Script, ops []*op) redisio.Call {
 	const runSize = 6
 	slices.SortStableFunc(ops, func(a, b *op) int { return cmp.Compare(a.verb, b.verb) })
-	call := batchScript.Call(1 + 2*len(ops) + 2*runSize)
+	call := script.Call(1 + 2*len(ops) + 2*runSize)
 	call.Key(&ops[0].counter)
 	for _, o := range ops {
 		call.Key(&o.lock)
