@@ -10,10 +10,17 @@ import (
 	"syscall"
 
 	"github.com/redis/go-redis/v9/logging"
+
+	"github.com/holdfast-lock/holdfast/internal/demo"
+	"github.com/holdfast-lock/holdfast/internal/supervise"
 )
 
 func main() {
 	logging.Disable() // go-redis would repeat on stderr the errors that it returns
+	// Some of the processes that run and demo start are this program again.
+	supervise.ServeGuard()
+	demo.ServeActor()
+
 	ctx, stop := interruptible()
 	code := execute(ctx, os.Args[1:], os.Stdout, os.Stderr)
 	stop()

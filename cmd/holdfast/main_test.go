@@ -4,13 +4,39 @@ import (
 	"context"
 	"encoding/json"
 	"io"
+	"os"
+	"os/signal"
 	"strings"
+	"syscall"
 	"testing"
 	"unicode/utf8"
 
+	"github.com/redis/go-redis/v9/logging"
 	"github.com/spf13/cobra"
 	"github.com/stretchr/testify/require"
 )
+
+// asCommand is set for the test binary's children, and makes them holdfast.
+const asCommand = "HOLDFAST_TEST_AS_COMMAND"
+
+func TestMain(m *testing.M) {
+	if os.Getenv(asCommand) != "" {
+		main()
+	}
+	for variable, value := range map[string]string{asCommand: "1", storeVariable: "", "GORACE": "atexit_sleep_ms=0 halt_on_error=1"} {
+		if err := os.Setenv(variable, value); err != nil {
+			panic(err)
+		}
+	}
+	// Children must not inherit "ignore" from a test run in the background or under nohup.
+	for _, s := range []os.Signal{syscall.SIGINT, syscall.SIGHUP} {
+		if signal.Ignored(s) {
+			signal.Notify(make(chan os.Signal, 1), s)
+		}
+	}
+	logging.Disable()
+	m.Run()
+}
 
 // result is how one command line ended.
 type result struct {

@@ -34,6 +34,11 @@ store would not exclude other hosts:
 
 	for _, newCommand := range []func() *cobra.Command{
 		// One subcommand a line.
+		newDemoCommand,
+		newRunCommand,
+		newListCommand,
+		newShowCommand,
+		newBreakCommand,
 		newDoctorCommand,
 	} {
 		root.AddCommand(newCommand())

@@ -1,10 +1,15 @@
 package main
 
 import (
+	"context"
+	"log/slog"
 	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/holdfast-lock/holdfast"
+	"github.com/holdfast-lock/holdfast/storeurl"
 )
 
 const storeVariable = "HOLDFAST_STORE"
@@ -21,4 +26,21 @@ func storeURL(command *cobra.Command) (string, error) {
 		return "", usageErrorf("no store: give --store URL or set %s, such as redis://localhost:6379", storeVariable)
 	}
 	return url, nil
+}
+
+// openLocks returns a client of the command's store.
+func openLocks(ctx context.Context, command *cobra.Command) (*holdfast.Client, error) {
+	url, err := storeURL(command)
+	if err != nil {
+		return nil, err
+	}
+	return storeurl.Open(ctx, url, holdfast.Logger(newLogger(command, slog.LevelWarn)))
+}
+
+// storeError counts a refusal, such as of a password, as the store being unavailable.
+func storeError(err error) error { return exitWith(exitCode(err, exitUnavailable), err) }
+
+// newLogger returns a logger that writes to the command's stderr.
+func newLogger(command *cobra.Command, level slog.Level) *slog.Logger {
+	return slog.New(slog.NewTextHandler(command.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
 }

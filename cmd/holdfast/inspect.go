@@ -1,0 +1,98 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/holdfast-lock/holdfast"
+)
+
+func newListCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "list [PREFIX]",
+		Short: "List the locks that are held or waited for",
+		Long: `List prints a line for each holder of each lock whose name starts with PREFIX,
+sorted by name. It reads the store a page at a time, so it is not a snapshot.`,
+		Args: cobra.MaximumNArgs(1),
+	}
+	return asQuery(command, time.Minute, func(ctx context.Context, locks *holdfast.Client, args []string) (view, error) {
+		listed := lockList{}
+		for entry, err := range locks.List(ctx, strings.Join(args, "")) {
+			if err != nil {
+				return nil, err
+			}
+			listed = append(listed, newLockView(entry))
+		}
+		slices.SortFunc(listed, func(a, b lockView) int { return strings.Compare(a.Name, b.Name) })
+		return listed, nil
+	})
+}
+
+func newShowCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "show NAME",
+		Short: "Show who holds a lock and who waits for it",
+		Args:  cobra.ExactArgs(1),
+	}
+	return asQuery(command, 10*time.Second, func(ctx context.Context, locks *holdfast.Client, args []string) (view, error) {
+		entry, err := locks.Inspect(ctx, args[0])
+		entry.Name = args[0]
+		return newLockView(entry), err
+	})
+}
+
+func newBreakCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "break NAME",
+		Short: "Take a lock away from its holders",
+		Long: `Break makes the holders of NAME fail their next renewal. The lock comes free when
+they let go or their leases run out, so there are never two live holders.
+
+With --now it is free at once. A holder that is alive finds out only at its next
+renewal, and until then works beside the next holder: only fences keep its writes
+out. Use it for a holder that you know to be dead.`,
+		Args: cobra.ExactArgs(1),
+	}
+	now := command.Flags().Bool("now", false, "free the lock at once, at the risk of two live holders")
+	return asQuery(command, 10*time.Second, func(ctx context.Context, locks *holdfast.Client, args []string) (view, error) {
+		breakLock := locks.Break
+		if *now {
+			breakLock = locks.BreakNow
+		}
+		held, err := breakLock(ctx, args[0])
+		return breakView{Name: args[0], Held: held, Now: *now}, err
+	})
+}
+
+// asQuery makes command open the store, ask it and print the answer.
+func asQuery(command *cobra.Command, timeout time.Duration, ask func(context.Context, *holdfast.Client, []string) (view, error)) *cobra.Command {
+	command.Flags().Var((*duration)(&timeout), "timeout", "give up on the store after this long")
+	command.RunE = func(command *cobra.Command, args []string) error {
+		if timeout == 0 {
+			return usageErrorf("--timeout must be above zero")
+		}
+		ctx, cancel := context.WithTimeout(command.Context(), timeout)
+		defer cancel()
+		var answer view
+		locks, err := openLocks(ctx, command)
+		if err == nil {
+			defer locks.Close()
+			answer, err = ask(ctx, locks, args)
+		}
+		switch {
+		case err == nil:
+			return show(command, answer, answer.rows)
+		case errors.Is(ctx.Err(), context.DeadlineExceeded):
+			return storeError(fmt.Errorf("no answer from the store within --timeout %v: %w", timeout, err))
+		default:
+			return storeError(err)
+		}
+	}
+	return withJSON(command)
+}

@@ -1,0 +1,135 @@
+//go:build unix
+
+package supervise
+
+import (
+	"errors"
+	"math"
+	"os"
+	"os/signal"
+	"runtime"
+	"strconv"
+	"syscall"
+	"time"
+)
+
+const (
+	// guardName does not say "holdfast", so that killing that by name spares the guard.
+	guardName = "lease-guard"
+	// lingerTime lets what the command left behind, such as a tee, end by itself.
+	lingerTime = 100 * time.Millisecond
+	// sweepInterval is how often to look for processes that are being stopped.
+	sweepInterval = 10 * time.Millisecond
+	never         = time.Duration(math.MaxInt64)
+)
+
+// ServeGuard does the guard's work and exits, if this process was started as a
+// guard. A program that calls [Run] must call it first thing in main.
+func ServeGuard() {
+	if len(os.Args) != 3 || os.Args[1] != "--"+guardName {
+		return
+	}
+	fd, err := strconv.Atoi(os.Args[2])
+	if err != nil {
+		return
+	}
+	// The holder passes signals on. These are caught, since the command would inherit "ignore".
+	catch(make(chan os.Signal, 1))
+	adoptOrphans()
+	runtime.LockOSThread() // the command dies with the thread that started it
+
+	holder := newLink[report, order](fd)
+	holder.send(report{Kind: ready})
+	if first := <-holder.inbox; first.Start != nil {
+		g := guard{holder: holder, grace: first.Start.Grace, deadline: first.Deadline, stopAt: never, termSent: never}
+		holder.send(g.run(first.Start))
+	}
+	os.Exit(0)
+}
+
+type guard struct {
+	holder   *link[report, order]
+	command  family
+	grace    time.Duration
+	deadline deadline
+
+	stopAt   time.Duration // when to send TERM whatever the deadline
+	termSent time.Duration
+	exited   bool
+	outcome  report
+}
+
+// run returns the last report.
+func (g *guard) run(l *launch) report {
+	g.outcome.Kind = finished
+	if clock() >= g.deadline.Term {
+		return report{Kind: finished, Overdue: true}
+	}
+	children := make(chan os.Signal, 1)
+	signal.Notify(children, syscall.SIGCHLD)
+	attributes := &syscall.SysProcAttr{Setpgid: true, Foreground: l.Foreground}
+	dieWithParent(attributes)
+	pid, err := syscall.ForkExec(l.Path, l.Args, &syscall.ProcAttr{Env: l.Env, Files: standardFiles, Sys: attributes})
+	if err != nil {
+		errno, _ := errors.AsType[syscall.Errno](err)
+		return report{Kind: notStarted, Errno: errno}
+	}
+	g.command = family{leader: pid}
+	g.holder.send(report{Kind: started, PID: pid})
+
+	orders := g.holder.inbox
+	for !reap(g.changed) || !g.command.groupIsEmpty() {
+		select {
+		case <-children:
+		case <-time.After(g.enforce(clock())):
+		case o, open := <-orders:
+			if !open {
+				orders, o.Stop = nil, true
+			}
+			g.obey(o)
+		}
+	}
+	return g.outcome
+}
+
+func (g *guard) obey(o order) {
+	if o.Deadline != (deadline{}) {
+		g.deadline = o.Deadline
+	}
+	if o.Signal != 0 {
+		g.command.forward(o.Signal)
+	}
+	if o.Stop {
+		g.stopAt = 0
+	}
+}
+
+// changed takes in the news of one child, which may be an adopted one.
+func (g *guard) changed(pid int, status syscall.WaitStatus) {
+	switch {
+	case pid != g.command.leader:
+	case status.Stopped():
+		g.holder.send(report{Kind: suspended, Status: status})
+	default:
+		g.exited, g.outcome.Status = true, status
+		g.stopAt = min(g.stopAt, clock()+lingerTime)
+	}
+}
+
+// enforce sends the signal that is due, if any, and returns when to look again.
+func (g *guard) enforce(now time.Duration) time.Duration {
+	if g.termSent == never {
+		if wait := min(g.stopAt, g.deadline.Term) - now; wait > 0 {
+			return wait
+		}
+		g.termSent, g.outcome.Overdue = now, !g.exited && now >= g.deadline.Term
+		if now < g.deadline.Kill {
+			g.command.signal(syscall.SIGTERM, syscall.SIGCONT) // a stopped process would not act on TERM
+		}
+	}
+	if now-g.termSent >= g.grace || now >= g.deadline.Kill {
+		g.command.signal(syscall.SIGKILL)
+		return sweepInterval
+	}
+	return min(sweepInterval, g.deadline.Kill-clock())
+}

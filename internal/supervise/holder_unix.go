@@ -1,0 +1,134 @@
+//go:build unix
+
+package supervise
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/holdfast-lock/holdfast"
+)
+
+// killPatience is how long the holder waits for KILL to work once the guard is gone.
+const killPatience = 10 * time.Second
+
+var (
+	errOverdue   = fmt.Errorf("%w: the lease was about to end", holdfast.ErrLost)
+	errGuardDied = errors.New("the guard process died, so the command was killed")
+	errSurvivors = errors.New("some of the command's processes could not be killed and may still run")
+)
+
+// holder is the process that has the lease.
+type holder struct {
+	job      Job
+	signals  chan os.Signal
+	guard    *link[order, report]
+	guardPID int // zero once it is reaped
+
+	lease    *holdfast.Lease
+	planner  planner
+	until    time.Time // the end of the lease that deadline was planned for
+	deadline deadline
+
+	command          family
+	terminal         *terminal
+	interruptedByKey bool
+}
+
+// supervise runs the command, and returns when all its processes are gone.
+func (h *holder) supervise(path string) (code int, err error) {
+	h.terminal = openTerminal(h.signals)
+	defer func() { h.terminal.close(err != nil || code > codeSignal) }()
+	for lost := h.lease.Context().Done(); ; {
+		select {
+		case r, open := <-h.guard.inbox:
+			switch {
+			case !open && h.lease.Context().Err() != nil:
+				return 0, h.killCommand(h.lossError())
+			case !open:
+				return 0, h.killCommand(&CommandError{codeSignal + int(syscall.SIGKILL), errGuardDied})
+			case r.Kind == ready:
+				h.start(path)
+			case r.Kind == started:
+				h.command.leader = r.PID
+			case r.Kind == suspended:
+				h.terminal.follow(h.command, r.Status.StopSignal())
+			case r.Kind == notStarted:
+				return 0, startError(h.job.Command[0], r.Errno)
+			default:
+				return h.finish(r)
+			}
+		case s := <-h.signals:
+			if h.deadline == (deadline{}) {
+				return codeSignal + int(s.(syscall.Signal)), nil
+			}
+			h.terminal.forwarded(s)
+			h.guard.send(order{Signal: s.(syscall.Signal)})
+		case <-lost:
+			lost = nil
+			h.guard.send(order{Stop: true})
+		case <-time.After(h.deadline.nextLook(clock())):
+			if time.Now().After(h.lease.Until()) { // the guard should have finished by now
+				return 0, h.killCommand(h.lossError())
+			}
+			if h.deadline != (deadline{}) && h.replan() {
+				h.guard.send(order{Deadline: h.deadline})
+			}
+		}
+	}
+}
+
+func (h *holder) start(path string) {
+	if h.lease.Context().Err() != nil {
+		h.guard.send(order{Stop: true})
+		return
+	}
+	h.replan()
+	h.guard.send(order{Deadline: h.deadline, Start: &launch{
+		Path: path, Args: h.job.Command, Env: environment(h.lease), Grace: h.job.Grace, Foreground: h.terminal.lendAtStart(),
+	}})
+}
+
+// replan reports whether a renewal has moved the deadline.
+func (h *holder) replan() bool {
+	until := h.lease.Until()
+	if until.Equal(h.until) {
+		return false
+	}
+	now := clock() // first, so that a pause between the two readings errs early
+	h.until, h.deadline = until, h.planner.plan(now, time.Until(until))
+	return true
+}
+
+func (h *holder) finish(r report) (int, error) {
+	switch {
+	case r.Overdue || h.lease.Context().Err() != nil:
+		return 0, h.lossError()
+	case r.Status.Signaled():
+		h.interruptedByKey = h.terminal.sentKey(r.Status.Signal())
+		return codeSignal + int(r.Status.Signal()), nil
+	default:
+		return r.Status.ExitStatus(), nil
+	}
+}
+
+func (h *holder) lossError() error {
+	cause := errOverdue
+	if ctx := h.lease.Context(); ctx.Err() != nil {
+		cause = context.Cause(ctx)
+	}
+	return fmt.Errorf("lock %q: %w; the command is stopped", h.job.Name, cause)
+}
+
+// killCommand does the work of a guard that cannot, and returns cause.
+func (h *holder) killCommand(cause error) error {
+	// If the guard finished while the holder was frozen, the group's ID may be another's by now.
+	if !h.dismissGuard() && !h.command.kill(killPatience) {
+		return errors.Join(cause, errSurvivors)
+	}
+	return cause
+}
