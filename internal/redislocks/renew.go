@@ -1,18 +1,26 @@
 package redislocks
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/holdfast-lock/holdfast/internal/redisio"
 	"github.com/holdfast-lock/holdfast/store"
 )
 
-//go:embed renew.lua
-var renewSource string
+var (
+	//go:embed renew.lua
+	renewSource string
+	renewScript = redisio.NewScript(renewSource)
 
-var renewScript = redisio.NewScript(renewSource)
+	//go:embed renew_apart.lua
+	renewApartSource string
+	renewApartScript = redisio.NewScript(renewApartSource)
+)
 
 // The letters of renew.lua's reply.
 const (
@@ -32,7 +40,9 @@ func (n *Node) Renew(ctx context.Context, c *store.Claim, ttl, keep time.Duratio
 	result, renewed := r.result, r.letter == letterRenewed
 	if r.letter == letterShared && c.Limit > 1 {
 		o := n.newOp(c, verbRenew, r.hold, 0)
-		if err := perform(ctx, n.acquires, o); err != nil {
+		if err := perform(ctx, n.acquires, o); redis.IsTryAgainError(err) {
+			return store.State{Since: result.Sent, TTL: ttl}, n.renewApart(ctx, r, o.id+o.terms)
+		} else if err != nil {
 			return store.State{}, err
 		}
 		result, renewed = &o.batch.Result, o.status == statusDone
@@ -41,6 +51,25 @@ func (n *Node) Renew(ctx context.Context, c *store.Claim, ttl, keep time.Duratio
 		return store.State{}, errGone
 	}
 	return store.State{Since: result.Sent, TTL: ttl}, result.Unacknowledged
+}
+
+// renewApart renews one of several holders while its keys are on two nodes.
+func (n *Node) renewApart(ctx context.Context, r *renewal, record string) error {
+	line, lock := renewApartScript.Call(3), renewApartScript.Call(2)
+	line.Key(&r.line)
+	line.Args(r.hold, record)
+	lock.Key(&r.lock)
+	lock.Args(r.hold)
+	for _, call := range []redisio.Call{line, lock} {
+		result := n.deployment.Run(ctx, call, true)
+		if err := cmp.Or(result.Err, result.Unacknowledged); err != nil {
+			return err
+		}
+		if result.Reply != string(letterRenewed) {
+			return errGone
+		}
+	}
+	return nil
 }
 
 type renewal struct {
