@@ -154,7 +154,7 @@ func (g *RedisGroup) notePromotion() bool {
 }
 
 // Settle waits until all replicas are in step and every node knows every
-// other's role. All must be running.
+// other's role and slots. All must be running.
 func (c *RedisCluster) Settle() {
 	c.t.Helper()
 	Await(c.t, "the Cluster to settle", func() error {
@@ -172,12 +172,25 @@ func (c *RedisCluster) Settle() {
 			}
 		}
 		for _, node := range c.Nodes() {
-			if err := errors.Join(node.knows(roles), node.says([]any{"cluster", "info"}, "cluster_state:ok")); err != nil {
+			if err := errors.Join(node.knows(roles), c.mapped(node), node.says([]any{"cluster", "info"}, "cluster_state:ok")); err != nil {
 				return err
 			}
 		}
 		return nil
 	})
+}
+
+// mapped fails unless the node has the right owner for every slot.
+func (c *RedisCluster) mapped(node *RedisNode) error {
+	ranges, err := node.Admin.ClusterSlots(context.Background()).Result()
+	for _, slots := range ranges {
+		for _, owner := range c.owners[slots.Start : slots.End+1] {
+			if owner.Primary.Addr != slots.Nodes[0].Addr {
+				return fmt.Errorf("%s has an old owner in slots %d to %d", node.Addr, slots.Start, slots.End)
+			}
+		}
+	}
+	return err
 }
 
 // knows fails unless the node's table has each "address flags primary".

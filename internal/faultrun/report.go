@@ -1,0 +1,89 @@
+package faultrun
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+)
+
+// Report is the outcome of a run.
+type Report struct {
+	Topology string
+	Unsafe   bool
+	Seed     uint64
+	// Writes counts those that were accepted, and Refused those that the guard
+	// turned away as stale.
+	Grants, Writes, Refused int
+	// Gaps has, for each strike of each fault, the longest time for which one of
+	// the busy names was granted to nobody.
+	Gaps       map[string][]time.Duration
+	Violations []Violation
+}
+
+// Passed reports whether a safe topology held, or an unsafe one was caught.
+func (r Report) Passed() bool { return r.Writes > 0 && r.Unsafe == (len(r.Violations) > 0) }
+
+func (r *run) report() Report {
+	r.check(r.history.failure())
+	named := r.history.byName()
+	report := Report{
+		Topology: r.topology.Name, Unsafe: r.topology.Unsafe, Seed: r.Seed,
+		Gaps: map[string][]time.Duration{}, Violations: check(named),
+	}
+	outcomes := map[outcome]int{}
+	for _, holds := range named {
+		report.Grants += len(holds)
+		for _, h := range holds {
+			outcomes[h.Outcome]++
+		}
+	}
+	report.Writes, report.Refused = outcomes[accepted], outcomes[refused]
+	for _, s := range r.strikes {
+		report.Gaps[s.Name] = append(report.Gaps[s.Name], longestGap(named, s.from, s.to))
+	}
+	for i := range report.Violations {
+		v := &report.Violations[i]
+		v.During = "the start"
+		for _, s := range r.strikes {
+			if s.from <= v.At {
+				v.During = s.Name
+			}
+		}
+		v.At -= r.started
+	}
+	return report
+}
+
+func (r Report) String() string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "%s, seed %d: %s\n", r.Topology, r.Seed, r.verdict())
+	fmt.Fprintf(&text, "  %d grants, %d writes accepted, %d refused as stale\n", r.Grants, r.Writes, r.Refused)
+	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "  fault\tstrikes\tmedian gap\tlongest gap")
+	for _, name := range slices.Sorted(maps.Keys(r.Gaps)) {
+		gaps := slices.Sorted(slices.Values(r.Gaps[name]))
+		fmt.Fprintf(table, "  %s\t%d\t%.1f s\t%.1f s\n", name, len(gaps), gaps[len(gaps)/2].Seconds(), slices.Max(gaps).Seconds())
+	}
+	_ = table.Flush() // a Builder cannot fail
+	for _, v := range r.Violations {
+		fmt.Fprintln(&text, " ", v)
+	}
+	return text.String()
+}
+
+func (r Report) verdict() string {
+	switch {
+	case r.Writes == 0:
+		return "FAILED: no write was accepted"
+	case r.Unsafe && r.Passed():
+		return "caught, as this unsafe setting should be"
+	case r.Unsafe:
+		return "FAILED: this unsafe setting was not caught"
+	case r.Passed():
+		return "no double grant, falling fence or lost update"
+	}
+	return "FAILED"
+}

@@ -1,0 +1,49 @@
+package faultrun
+
+import (
+	"flag"
+	"os"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+var (
+	duration = flag.Duration("faults", 3*time.Second, "how long faults strike each topology")
+	seed     = flag.Uint64("seed", 1, "seed of the fault run")
+)
+
+// brief names the faults that matter most, for a run with time for only a few.
+var brief = map[string][]string{
+	"sentinel": {"promote-stale", "force-failover"},
+	"cluster":  {"force-failover", "reshard"},
+}
+
+func TestMain(m *testing.M) {
+	ServeClient()
+	os.Exit(m.Run())
+}
+
+func TestTopologies(t *testing.T) {
+	// Runs mostly wait, so more go together than there are cores.
+	seats := make(chan struct{}, 4)
+	var running sync.WaitGroup
+	for _, name := range Topologies() {
+		seats <- struct{}{}
+		running.Go(func() {
+			defer func() { <-seats }()
+			t.Run(name, func(t *testing.T) {
+				config := Config{Seed: *seed, Duration: *duration, Log: t.Output()}
+				if *duration < 10*time.Second {
+					config.Only = brief[name]
+				}
+				report := Run(t.Context(), t, name, config)
+				t.Log(report)
+				require.True(t, report.Passed())
+			})
+		})
+	}
+	running.Wait()
+}
