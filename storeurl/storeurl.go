@@ -28,6 +28,11 @@ var openers = map[string]opener{
 	"rediss+sentinel": openRedis,
 	"redis+cluster":   openRedis,
 	"rediss+cluster":  openRedis,
+	"postgres":        openSQL,
+	"postgresql":      openSQL,
+	"mysql":           openSQL,
+	"mariadb":         openSQL,
+	"sqlite":          openSQL,
 }
 
 // Open returns a client of the store that url names, such as

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -24,7 +25,7 @@ const (
 // Open returns a pool for a postgres:// (or postgresql://), mysql:// (or
 // mariadb://) or sqlite:PATH URL. It does not connect. No error quotes a password.
 func Open(rawURL string) (*sql.DB, error) {
-	connector, err := connectorFor(strings.TrimSpace(rawURL))
+	connector, err := Connector(rawURL)
 	if err != nil {
 		return nil, fmt.Errorf("database URL: %w", err)
 	}
@@ -35,7 +36,9 @@ func Open(rawURL string) (*sql.DB, error) {
 	return db, nil
 }
 
-func connectorFor(rawURL string) (driver.Connector, error) {
+// Connector is [Open] without the pool.
+func Connector(rawURL string) (driver.Connector, error) {
+	rawURL = strings.TrimSpace(rawURL)
 	scheme, rest, _ := strings.Cut(rawURL, ":")
 	var open func(*url.URL) (driver.Connector, error)
 	switch strings.ToLower(scheme) {
@@ -81,4 +84,27 @@ func postgresConnector(u *url.URL) (driver.Connector, error) {
 		config.ConnectTimeout = connectTimeout
 	}
 	return stdlib.GetConnector(*config), nil
+}
+
+// Take removes from a URL the named parameters, in any letter case, which are
+// the caller's and not the driver's. It leaves the rest as it was written.
+func Take(rawURL string, names ...string) (rest string, values map[string]string, err error) {
+	rest, query, _ := strings.Cut(rawURL, "?")
+	values, separator := map[string]string{}, "?"
+	for param := range strings.SplitSeq(query, "&") {
+		name, value, _ := strings.Cut(param, "=")
+		if name = strings.ToLower(name); !slices.Contains(names, name) {
+			if param != "" {
+				rest, separator = rest+separator+param, "&"
+			}
+			continue
+		}
+		if _, twice := values[name]; twice {
+			return "", nil, fmt.Errorf("database URL: %s is given twice", name)
+		}
+		if values[name], err = url.QueryUnescape(value); err != nil || strings.Contains(value, "@") {
+			return "", nil, fmt.Errorf("database URL: %s is not percent-encoded", name)
+		}
+	}
+	return rest, values, nil
 }

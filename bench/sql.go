@@ -1,0 +1,110 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"database/sql"
+	"errors"
+	"fmt"
+	mathrand "math/rand/v2"
+	"strings"
+	"time"
+
+	"github.com/holdfast-lock/holdfast/internal/sqldialect"
+	"github.com/holdfast-lock/holdfast/internal/sqlurl"
+	"github.com/holdfast-lock/holdfast/internal/testserver"
+	"github.com/holdfast-lock/holdfast/sqlstore"
+	"github.com/holdfast-lock/holdfast/store"
+)
+
+var (
+	_ = register("postgres", func(s *session) { s.sqlLoads(testserver.Postgres(s).NewDatabase(s), true) })
+	_ = register("mariadb", func(s *session) { s.sqlLoads(testserver.MariaDB(s).NewDatabase(s), false) })
+	_ = register("sqlite", func(s *session) { s.sqlLoads(testserver.SQLite(s), false) })
+)
+
+var sqlLoads = []lockLoad{
+	{name: "1 goroutine, distinct names", clients: 1, goroutines: 1, goal: 0.9},
+	{name: "64 goroutines, distinct names", clients: 1, goroutines: 64, goal: 2},
+	{name: "4 clients x 12 goroutines, one name", clients: 4, goroutines: 12, names: 1, goal: 10},
+}
+
+// sqlLoads runs with durable commits. holdfast is on the pool that its URL gives.
+func (s *session) sqlLoads(url string, withGoals bool) {
+	ours := holdfastLibrary("holdfast", func() (store.Store, func()) {
+		db := s.openSQL(url)
+		return sqlstore.New(db), func() { _ = db.Close() }
+	})
+	for _, load := range sqlLoads {
+		if !withGoals {
+			load.goal = 0
+		}
+		s.compareLocks(load, ours, s.leaseRow(url))
+	}
+}
+
+func (s *session) openSQL(url string) *sql.DB {
+	db, err := sqlurl.Open(url)
+	s.check(err)
+	return db
+}
+
+// leaseRow is the usual recipe at its best: one statement to take a row, one to
+// delete it, prepared where that is faster, and a retry every 1 to 3 ms. It has
+// no fence, no line and no renewal.
+func (s *session) leaseRow(url string) library {
+	if strings.HasPrefix(url, "postgres:") {
+		url += "?default_query_exec_mode=cache_statement"
+	}
+	return library{name: "lease row", peer: true, connect: func(goroutines int) locker {
+		db := s.openSQL(url)
+		d, err := sqldialect.Detect(s.ctx, db)
+		s.check(err)
+		if d == sqldialect.SQLite {
+			goroutines = 1 // more would sleep in the busy handler
+		}
+		db.SetMaxOpenConns(goroutines)
+		db.SetMaxIdleConns(goroutines)
+		_, err = db.Exec("CREATE TABLE IF NOT EXISTS leases (name varchar(255) PRIMARY KEY, owner varchar(32), expires bigint)")
+		s.check(err)
+
+		take := "INSERT INTO leases VALUES (?, ?, %[1]s + 30000000)" + d.OnConflict("name")
+		if d == sqldialect.MySQL {
+			take += "owner = IF(expires < %[1]s, VALUES(owner), owner), expires = IF(expires < %[1]s, VALUES(expires), expires)"
+		} else {
+			take += "owner = excluded.owner, expires = excluded.expires WHERE leases.expires < %[1]s"
+		}
+		take, free := d.Rebind(fmt.Sprintf(take, d.Now())), d.Rebind("DELETE FROM leases WHERE name = ? AND owner = ?")
+		changes := func(ctx context.Context, statement, name, owner string) (changed bool, err error) {
+			err = sqldialect.RetryConflicts(ctx, func() error {
+				result, err := db.ExecContext(ctx, statement, name, owner)
+				if err != nil {
+					return err
+				}
+				n, err := result.RowsAffected()
+				changed = n > 0
+				return err
+			})
+			return changed, err
+		}
+		return locker{
+			lock: func(ctx context.Context, name string) (func(context.Context) error, error) {
+				owner := rand.Text()
+				unlock := func(ctx context.Context) error {
+					freed, err := changes(ctx, free, name, owner)
+					if err == nil && !freed {
+						return errors.New("the lease row was gone")
+					}
+					return err
+				}
+				for {
+					if taken, err := changes(ctx, take, name, owner); taken || err != nil {
+						return unlock, err
+					}
+					time.Sleep(time.Millisecond + mathrand.N(2*time.Millisecond))
+				}
+			},
+			close: func() { _ = db.Close() },
+		}
+	}}
+}

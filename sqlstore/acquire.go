@@ -1,0 +1,139 @@
+package sqlstore
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/holdfast-lock/holdfast/internal/sqldialect"
+	"github.com/holdfast-lock/holdfast/store"
+)
+
+const (
+	quickestPoll = time.Millisecond
+	// longestPlace is how long a place outlasts its last refresh.
+	longestPlace = 3 * time.Second
+	// rounds is enough to clear expired rows, join, and look at the whole line.
+	rounds = 6
+)
+
+var errUnsettled = store.Unavailable(errors.New("the claim's row kept expiring or vanishing; the TTL may be too short"))
+
+func grantLease(c *store.Claim) time.Duration { return max(c.TTL, c.Keep) }
+func placeLease(c *store.Claim) time.Duration { return min(c.TTL, longestPlace) }
+
+// acquisition is one Acquire. It belongs to its flush until that is over.
+type acquisition struct {
+	*store.Claim
+	record *record
+	// first means that no earlier attempt wrote, so none can still shorten or
+	// delete the row that this one makes.
+	first bool
+	// asleep asks only for the place to be refreshed.
+	asleep bool
+	// join is set while the next round should add a row. A try looks first, or a
+	// stream of tries would keep the name busy with their own passing rows.
+	join bool
+	// whole asks to see the rows of readers, which a reader seldom needs.
+	whole bool
+
+	ticket   int64
+	joinedAt time.Time // before its first INSERT was sent
+	wrote    bool
+	settled  bool
+	state    store.State
+	err      error
+}
+
+// Acquire implements [store.Store].
+func (s *Store) Acquire(ctx context.Context, c *store.Claim) (store.State, error) {
+	a := s.claims.begin(c)
+	inFlight, err := s.acquires.Do(ctx, a)
+	wrote := inFlight != nil
+	if err == nil {
+		wrote, err = a.wrote, a.err
+	}
+	if err != nil {
+		if s.claims.failed(a.record, wrote, inFlight) {
+			err = store.NoEffect(err)
+		}
+		return store.State{}, err
+	}
+	polls := s.claims.answered(a)
+	switch {
+	case a.state.Granted():
+	case !c.Queue && a.first:
+		s.claims.forget(c, a.wrote)
+	case !c.Queue:
+		// No Release need follow, so what an earlier attempt left is cleared here.
+		// An error would bring another Acquire, which this could still undo.
+		_ = s.Release(ctx, c, 0)
+	case !polls:
+		a.state.Retry = placeLease(c) / 3
+	case a.first:
+		a.state.Retry = quickestPoll // a release just now found no waiter to wake
+	}
+	return a.state, nil
+}
+
+func (s *Store) flushAcquires(ctx context.Context, attempts []*acquisition) {
+	s.hooks.Batch(len(attempts))
+	err := s.connect(ctx, func(db session) error {
+		s.sweeper.inUse()
+		for round := range rounds {
+			p := plan{poll: s.poll, patient: round < 2}
+			if err := p.look(db, unsettled(attempts, false)); err != nil {
+				return err
+			}
+			if err := s.join(db, unsettled(attempts, true), &p); err != nil {
+				return err
+			}
+			if err := p.carryOut(db); err != nil {
+				return err
+			}
+			if !slices.ContainsFunc(attempts, func(a *acquisition) bool { return !a.settled }) {
+				return nil
+			}
+		}
+		return errUnsettled
+	})
+	for _, a := range attempts {
+		if !a.settled {
+			a.err = err
+		}
+	}
+}
+
+func unsettled(attempts []*acquisition, joining bool) []*acquisition {
+	return slices.DeleteFunc(slices.Clone(attempts), func(a *acquisition) bool { return a.settled || a.join != joining })
+}
+
+// join adds the rows of attempts. Where that does not show their lines too, the
+// next round looks.
+func (s *Store) join(db session, attempts []*acquisition, p *plan) error {
+	if len(attempts) == 0 {
+		return nil
+	}
+	claims, now := make([]*store.Claim, len(attempts)), time.Now()
+	for i, a := range attempts {
+		if claims[i] = a.Claim; !a.wrote {
+			a.joinedAt = now
+		}
+		a.join, a.wrote, a.ticket = false, true, 0
+	}
+	rows, err := db.join(claims, viewsOf(attempts))
+	if err != nil {
+		if db.ctx.Err() != nil || sqldialect.Transient(err) {
+			s.claims.markStray(attempts)
+		}
+		return err
+	}
+	lines := p.lines(rows)
+	for _, a := range attempts {
+		if q := lines[a.Name]; q.find(a.ID) >= 0 {
+			p.decide(a, q)
+		}
+	}
+	return nil
+}

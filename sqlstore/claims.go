@@ -1,0 +1,201 @@
+package sqlstore
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/holdfast-lock/holdfast/store"
+)
+
+// claims is what a store remembers of its own claims.
+//
+// Of its waiters for one name, only the first polls. The others just keep their
+// places until they are woken, so a long line costs few reads.
+type claims struct {
+	mu      sync.Mutex
+	byID    map[string]*record
+	waiters map[string][]*record // by name, in the order of their tickets
+}
+
+// record follows a claim from its first Acquire to its release. claims.mu guards it.
+type record struct {
+	*store.Claim
+	ticket  int64 // of its row, once that has been seen
+	waiting bool  // it is in claims.waiters
+	woken   bool
+	// wrote is set once any statement that writes may have been sent.
+	wrote bool
+	// stray is set if an INSERT may still be on its way.
+	stray bool
+	// abandoned are the flushes of Acquires that gave up.
+	abandoned flushes
+}
+
+// begin returns the next attempt for c.
+func (l *claims) begin(c *store.Claim) *acquisition {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	r := l.byID[c.ID]
+	if r == nil {
+		if l.byID == nil {
+			l.byID, l.waiters = map[string]*record{}, map[string][]*record{}
+		}
+		r = &record{Claim: c}
+		l.byID[c.ID] = r
+	}
+	a := &acquisition{Claim: c, record: r, ticket: r.ticket, first: !r.wrote}
+	a.join = r.ticket == 0 && c.Queue
+	a.asleep = r.waiting && !r.woken && l.waiters[c.Name][0] != r
+	r.woken = false
+	return a
+}
+
+// answered takes in an attempt that was flushed without error.
+func (l *claims) answered(a *acquisition) (polls bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	r := a.record
+	r.wrote = r.wrote || a.wrote
+	if a.state.Granted() && r.waiting && r.Limit > 1 {
+		defer l.wakeMore(r.Name, 2) // a run of readers wakes in a few steps
+	}
+	if a.state.Granted() || r.ticket != a.ticket {
+		l.stopWaiting(r)
+	}
+	r.ticket = a.ticket
+	if a.state.Granted() || !r.Queue || l.byID[r.ID] != r {
+		return false
+	}
+	if !r.waiting {
+		r.waiting, l.waiters[r.Name] = true, slices.Insert(l.waiters[r.Name], l.position(r), r)
+	}
+	return l.waiters[r.Name][0] == r
+}
+
+// failed takes in an attempt that was not answered. It reports whether the
+// claim has certainly left nothing in the table, and then forgets it.
+func (l *claims) failed(r *record, wrote bool, inFlight <-chan struct{}) (noEffect bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if inFlight != nil {
+		r.abandoned = append(r.abandoned.unfinished(), inFlight)
+	}
+	if r.wrote = r.wrote || wrote; !r.wrote {
+		delete(l.byID, r.ID)
+	} else if r.waiting {
+		r.woken = true // the wake that this attempt took is still owed
+	}
+	return !r.wrote
+}
+
+// flushes are each closed when they are over.
+type flushes []<-chan struct{}
+
+func (f flushes) unfinished() flushes {
+	return slices.DeleteFunc(slices.Clone(f), func(done <-chan struct{}) bool {
+		select {
+		case <-done:
+			return true
+		default:
+			return false
+		}
+	})
+}
+
+// await reports whether all are over before ctx ends.
+func (f flushes) await(ctx context.Context) bool {
+	for _, done := range f {
+		select {
+		case <-done:
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return true
+}
+
+func (l *claims) markStray(attempts []*acquisition) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, a := range attempts {
+		a.record.stray = true
+	}
+}
+
+// ticket returns the ticket of c's row, or zero.
+func (l *claims) ticket(c *store.Claim) int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if r := l.byID[c.ID]; r != nil {
+		return r.ticket
+	}
+	return 0
+}
+
+// withdraw takes c out of the waiters, and returns its record or a blank one.
+func (l *claims) withdraw(c *store.Claim) *record {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	r := l.byID[c.ID]
+	if r == nil {
+		return &record{Claim: c}
+	}
+	l.stopWaiting(r)
+	return r
+}
+
+// doubts says why an INSERT for r could still reach the database: one was not
+// answered, or a flush is not over.
+func (l *claims) doubts(r *record) (stray bool, inFlight flushes) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return r.stray, r.abandoned.unfinished()
+}
+
+// forget drops c's record. If c had a row, it wakes a waiter for the name.
+func (l *claims) forget(c *store.Claim, hadRow bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.byID, c.ID)
+	if hadRow {
+		l.wakeMore(c.Name, 1)
+	}
+}
+
+func (l *claims) position(r *record) int {
+	i, _ := slices.BinarySearchFunc(l.waiters[r.Name], r.ticket, func(w *record, ticket int64) int { return cmp.Compare(w.ticket, ticket) })
+	return i
+}
+
+func (l *claims) stopWaiting(r *record) {
+	if !r.waiting {
+		return
+	}
+	i := l.position(r)
+	rest := slices.Delete(l.waiters[r.Name], i, i+1)
+	r.waiting, l.waiters[r.Name] = false, rest
+	if len(rest) == 0 {
+		delete(l.waiters, r.Name)
+	} else if i == 0 {
+		rest[0].wake() // to take over the polling
+	}
+}
+
+// wakeMore wakes the first n waiters that have no wake pending.
+func (l *claims) wakeMore(name string, n int) {
+	for _, r := range l.waiters[name] {
+		if !r.woken {
+			r.wake()
+			if n--; n == 0 {
+				return
+			}
+		}
+	}
+}
+
+func (r *record) wake() {
+	r.woken = true
+	r.Wake()
+}

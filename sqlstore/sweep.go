@@ -1,0 +1,111 @@
+package sqlstore
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/holdfast-lock/holdfast/internal/interrupt"
+)
+
+const (
+	// A store sweeps at most this often, and while in use at least this often.
+	leastSweepGap, longestSweepGap = time.Second, time.Minute
+	sweepPage                      = 2048
+)
+
+// sweeper deletes the expired rows of names that nobody asks for again. They
+// block no one, so it is only tidiness, and an idle store does not poll for them.
+type sweeper struct {
+	store   *Store
+	ctx     context.Context
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+	// recent is when use last asked for a sweep.
+	recent atomic.Pointer[time.Time]
+
+	mu    sync.Mutex
+	timer *time.Timer
+	due   time.Time
+}
+
+func newSweeper(s *Store) *sweeper {
+	w := &sweeper{store: s}
+	w.ctx, w.cancel = context.WithCancel(context.Background())
+	return w
+}
+
+// inUse asks for a sweep unless use has lately done so. The first is at once,
+// for the sake of programs that run briefly.
+func (w *sweeper) inUse() {
+	if last := w.recent.Load(); last == nil || time.Since(*last) > longestSweepGap {
+		w.recent.Store(new(time.Now()))
+		w.schedule(0)
+	}
+}
+
+// after asks for a sweep once d has passed.
+func (w *sweeper) after(d time.Duration) { w.schedule(d + leastSweepGap) }
+
+// run calls f in the background, with a context that ends at close.
+func (w *sweeper) run(f func(context.Context)) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.ctx.Err() == nil {
+		w.running.Go(func() { f(w.ctx) })
+	}
+}
+
+func (w *sweeper) schedule(d time.Duration) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	now := time.Now()
+	due := now.Add(d)
+	if w.ctx.Err() != nil || w.due.After(now) && w.due.Before(due) {
+		return
+	}
+	if w.timer != nil {
+		w.timer.Stop()
+	}
+	w.due, w.timer = due, time.AfterFunc(d, func() { w.run(w.sweep) })
+}
+
+// sweep also finds when the next row that is only running out will be dead.
+func (w *sweeper) sweep(ctx context.Context) {
+	err := w.store.connect(ctx, func(db session) error {
+		rows, err := query(db, "SELECT name, max_holders, id, ticket, state, since, expires + linger AS dead, {now} FROM {table} "+
+			"WHERE state = 3 OR "+isDead+" ORDER BY dead LIMIT ?", []any{sweepPage}, scanRow)
+		if err != nil {
+			return err
+		}
+		var dead []key
+		for _, r := range rows {
+			if !r.expired() {
+				w.after(r.left())
+				break
+			}
+			dead = append(dead, r.key)
+		}
+		if _, err = db.delete(dead, isDead); err == nil && len(dead) == sweepPage {
+			w.schedule(0)
+		}
+		return err
+	})
+	if err != nil && ctx.Err() == nil {
+		w.store.hooks.Logger.Debug("holdfast: sweeping expired rows failed", "error", err)
+		w.recent.Store(nil)
+	}
+}
+
+func (w *sweeper) close() {
+	w.mu.Lock()
+	w.cancel()
+	if w.timer != nil {
+		w.timer.Stop()
+	}
+	w.mu.Unlock()
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	_, _ = interrupt.Call(ctx, func() (any, error) { w.running.Wait(); return nil, nil })
+}
