@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/holdfast-lock/holdfast/store"
+	"github.com/holdfast-lock/holdfast"
 )
 
 // Refusals are definite: the call changed nothing.
@@ -36,16 +36,16 @@ var (
 	// ErrUnsettled means that deleting the sale would lose something.
 	ErrUnsettled error = &refusal{"unsettled", "the sale is not settled", nil}
 	// ErrInvalid means that an argument or option is bad. The message says which.
-	ErrInvalid error = &refusal{"invalid", "invalid input", nil}
+	ErrInvalid error = &refusal{"invalid", "invalid input", holdfast.ErrInvalid}
 	// ErrDamaged means that Redis has lost part of the sale. See [Shop.Restore].
 	ErrDamaged error = &refusal{"damaged", "part of the sale is missing from Redis; rebuild or delete it", nil}
 )
 
 var (
 	// ErrUnavailable means that Redis could not say. Every call is safe to repeat.
-	ErrUnavailable = store.ErrUnavailable
+	ErrUnavailable = holdfast.ErrUnavailable
 	// ErrClosed means that the Shop was closed.
-	ErrClosed = store.ErrClosed
+	ErrClosed = holdfast.ErrClosed
 )
 
 type refusal struct {

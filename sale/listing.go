@@ -99,12 +99,15 @@ func (s *Shop) withSale(ctx context.Context, id string, f func(*listing) error) 
 	})
 }
 
+// catalogKey has a byte that no lock name has, since locks may share the prefix.
+const catalogKey = "\xffsales"
+
 // catalogScript runs one set command on the key that lists the sales.
 var catalogScript = redisio.NewScript(`return redis.call(ARGV[1], KEYS[1], unpack(ARGV, 2))`)
 
 func (s *Shop) catalog(ctx context.Context, args ...any) redisio.Result {
 	call := catalogScript.Call(1 + len(args))
-	call.Key(new(s.policy.Prefix + "catalog"))
+	call.Key(new(s.policy.Prefix + catalogKey))
 	call.Args(args...)
 	return s.redis.Run(ctx, call, true)
 }

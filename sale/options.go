@@ -18,7 +18,10 @@ type settings struct {
 	observer Observer
 }
 
-// Prefix starts every key. The default is "sale:".
+// DefaultPrefix starts the keys of a shop that has no [Prefix].
+const DefaultPrefix = "sale:"
+
+// Prefix starts every key.
 func Prefix(prefix string) Option { return func(s *settings) { s.policy.Prefix = prefix } }
 
 // Replicas sets how many replicas must have a change before it is reported. The

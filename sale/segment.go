@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"sync/atomic"
 
 	"github.com/holdfast-lock/holdfast/internal/redisio"
@@ -32,7 +33,10 @@ var (
 	regroupScript = newScript("group", "regroup")
 )
 
-func newScript(names ...string) *redisio.Script {
+func newScript(names ...string) *redisio.Script { return redisio.NewScript(luaSource(names...)) }
+
+// luaSource joins the named files to the one that all scripts share.
+func luaSource(names ...string) string {
 	var parts []string
 	for _, name := range append([]string{"segment"}, names...) {
 		source, err := luaFiles.ReadFile("lua/" + name + ".lua")
@@ -41,7 +45,7 @@ func newScript(names ...string) *redisio.Script {
 		}
 		parts = append(parts, string(source))
 	}
-	return redisio.NewScript(parts...)
+	return strings.Join(parts, "\n")
 }
 
 var keyNames = [...]string{"state", "orders", "buyers", "holds", "events", "parked"}

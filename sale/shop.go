@@ -32,7 +32,7 @@ type Shop struct {
 
 // New returns a Shop that uses client. It does no I/O.
 func New(client redis.UniversalClient, options ...Option) *Shop {
-	s := &Shop{settings: settings{policy: redisio.Policy{Prefix: "sale:"}, patience: 5 * time.Second}}
+	s := &Shop{settings: settings{policy: redisio.Policy{Prefix: DefaultPrefix}, patience: 5 * time.Second}}
 	for _, option := range options {
 		option(&s.settings)
 	}

@@ -44,6 +44,9 @@ type Info struct {
 	Created     time.Time
 }
 
+// OrderIDPrefix starts the id of each of the sale's orders, and of no other.
+func (i Info) OrderIDPrefix() string { return escape(i.ID) + "." + i.Incarnation + "." }
+
 // normalized returns the spec as it is stored, or what is wrong with it.
 func (s Spec) normalized() (Spec, error) {
 	if err := cmp.Or(

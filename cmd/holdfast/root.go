@@ -40,6 +40,7 @@ store would not exclude other hosts:
 		newShowCommand,
 		newBreakCommand,
 		newDoctorCommand,
+		newSaleCommand,
 	} {
 		root.AddCommand(newCommand())
 	}

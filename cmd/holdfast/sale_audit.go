@@ -1,0 +1,123 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/holdfast-lock/holdfast/sale"
+	"github.com/holdfast-lock/holdfast/sale/salehttp"
+	"github.com/holdfast-lock/holdfast/sale/sqlorders"
+)
+
+// faultsShown keeps a table readable. JSON has them all.
+const faultsShown = 20
+
+// withOrders is withShop for a command that also needs the orders' database.
+func withOrders(run func(*cobra.Command, *sale.Shop, *sqlorders.Store, []string) error, options ...sale.Option) runFunc {
+	return withShop(func(command *cobra.Command, shop *sale.Shop, args []string) error {
+		db, err := openDatabase(command)
+		if err != nil {
+			return err
+		}
+		defer db.Close()
+		return run(command, shop, sqlorders.New(db), args)
+	}, options...)
+}
+
+func newSaleAuditCommand() *cobra.Command {
+	var wait time.Duration
+	var repair bool
+	command := withDatabase(withJSON(&cobra.Command{
+		Use:   "audit ID",
+		Short: "Prove that the stock adds up and that SQL agrees with Redis",
+		Long: `Recount a sale's orders in Redis, prove that total = available + held + sold, and
+compare every order with its row in SQL. The exit status is 0 only if all agree.`,
+		Args: cobra.ExactArgs(1),
+		RunE: withOrders(func(command *cobra.Command, shop *sale.Shop, orders *sqlorders.Store, args []string) error {
+			if repair {
+				if err := orders.Repair(command.Context(), shop, args[0]); err != nil {
+					return err
+				}
+			}
+			audit, err := orders.Audit(command.Context(), shop, args[0], wait)
+			if err != nil {
+				return err
+			}
+			return errors.Join(show(command, auditJSON(audit), func(t *table) { describeAudit(t, audit) }), auditVerdict(audit))
+		}),
+	}))
+	command.Flags().DurationVar(&wait, "wait", 10*time.Second, "how long to let the workers catch up")
+	command.Flags().BoolVar(&repair, "repair", false, "first have the running workers store every order again, after SQL has lost rows")
+	return command
+}
+
+func auditJSON(a sqlorders.Audit) map[string]any {
+	return map[string]any{
+		"clean":  len(a.Faults) == 0,
+		"redis":  salehttp.StatusOf(a.Redis),
+		"sql":    map[string]int64{"total": a.Total, "available": a.Total - a.Held - a.Sold, "held": a.Held, "sold": a.Sold, "orders": a.Orders},
+		"faults": append([]string{}, a.Faults...),
+		"notes":  append([]string{}, a.Notes...),
+	}
+}
+
+func describeAudit(t *table, a sqlorders.Audit) {
+	t.row("", "TOTAL", "AVAILABLE", "HELD", "SOLD", "ORDERS")
+	t.row("Redis", a.Redis.Total, a.Redis.Available, a.Redis.Held, a.Redis.Sold, a.Redis.Orders)
+	t.row("SQL", a.Total, a.Total-a.Held-a.Sold, a.Held, a.Sold, a.Orders)
+	t.row()
+	for _, fault := range a.Faults[:min(len(a.Faults), faultsShown)] {
+		t.row("fault: " + fault)
+	}
+	if more := len(a.Faults) - faultsShown; more > 0 {
+		t.row(fmt.Sprintf("and %d more faults, which --json lists", more))
+	}
+	for _, note := range a.Notes {
+		t.row("note: " + note)
+	}
+	if len(a.Faults) == 0 {
+		t.row("The audit is clean: total = available + held + sold, and SQL agrees on every order.")
+	}
+}
+
+func auditVerdict(a sqlorders.Audit) error {
+	if len(a.Faults) > 0 {
+		return errors.New("the audit failed")
+	}
+	return nil
+}
+
+func newSaleRebuildCommand() *cobra.Command {
+	var incarnation string
+	command := withDatabase(withJSON(&cobra.Command{
+		Use:   "rebuild ID",
+		Short: "Restore a sale from SQL after Redis has lost it",
+		Long: `Restore a sale from SQL after Redis has lost all or part of it, and say what SQL
+cannot know. The sale is left paused. A sale that is whole is never touched.`,
+		Args: cobra.ExactArgs(1),
+		RunE: withOrders(func(command *cobra.Command, shop *sale.Shop, orders *sqlorders.Store, args []string) error {
+			rebuilt, err := orders.Rebuild(command.Context(), shop, args[0], incarnation)
+			if err != nil {
+				return err
+			}
+			return show(command, struct {
+				salehttp.Status
+				Caveats []string `json:"caveats"`
+			}{salehttp.StatusOf(rebuilt.Status), rebuilt.Caveats}, func(t *table) {
+				describeSale(t, rebuilt.Status)
+				t.row()
+				for _, caveat := range rebuilt.Caveats {
+					t.row(caveat)
+				}
+				if rebuilt.Phase == sale.Paused {
+					t.row(`"holdfast sale resume" opens it again.`)
+				}
+			})
+		}),
+	}))
+	command.Flags().StringVar(&incarnation, "incarnation", "", "which of the sales that have had this id (default the latest)")
+	return command
+}

@@ -1,0 +1,158 @@
+package main
+
+import (
+	"database/sql"
+	"errors"
+	"log/slog"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/spf13/cobra"
+
+	"github.com/holdfast-lock/holdfast/internal/redisurl"
+	"github.com/holdfast-lock/holdfast/internal/sqlurl"
+	"github.com/holdfast-lock/holdfast/sale"
+)
+
+const (
+	databaseVariable = "HOLDFAST_DB"
+	tokenVariable    = "HOLDFAST_TOKEN"
+)
+
+// saleStore is a Redis client and the shop's options from its URL.
+type saleStore struct {
+	client  redis.UniversalClient
+	prefix  string
+	options []sale.Option
+}
+
+func openSaleStore(command *cobra.Command, url string) (saleStore, error) {
+	config, err := redisurl.Parse(url)
+	if err != nil {
+		return saleStore{}, err
+	}
+	s := saleStore{prefix: sale.DefaultPrefix}
+	if config.Prefix != nil {
+		s.prefix = *config.Prefix
+	}
+	s.options = []sale.Option{sale.Prefix(s.prefix), sale.Logger(saleLogger(command))}
+	if config.Replicas != nil {
+		s.options = append(s.options, sale.Replicas(*config.Replicas))
+	}
+	if config.AllowEviction {
+		s.options = append(s.options, sale.AllowEviction())
+	}
+	s.client, err = config.Client()
+	return s, err
+}
+
+func saleLogger(command *cobra.Command) *slog.Logger {
+	return slog.New(slog.NewTextHandler(command.ErrOrStderr(), nil))
+}
+
+type runFunc = func(*cobra.Command, []string) error
+
+// withShop gives run a shop on the command's store.
+func withShop(run func(*cobra.Command, *sale.Shop, []string) error, options ...sale.Option) runFunc {
+	return func(command *cobra.Command, args []string) error {
+		url, err := storeURL(command)
+		if err != nil {
+			return err
+		}
+		store, err := openSaleStore(command, url)
+		if err != nil {
+			return err
+		}
+		defer store.client.Close()
+		shop := sale.New(store.client, append(store.options, options...)...)
+		defer shop.Close()
+		return run(command, shop, args)
+	}
+}
+
+// withDatabase gives a command the --db flag that openDatabase reads.
+func withDatabase(command *cobra.Command) *cobra.Command {
+	command.Flags().String("db", "", "`URL` of the orders' database: postgres://..., mysql://... or sqlite:PATH (or set "+databaseVariable+")")
+	return command
+}
+
+func openDatabase(command *cobra.Command) (*sql.DB, error) {
+	url := flagOrVariable(command, "db", databaseVariable)
+	if url == "" {
+		return nil, usageErrorf("no database: give --db URL or set %s, such as sqlite:orders.db", databaseVariable)
+	}
+	db, err := sqlurl.Open(url)
+	if err != nil {
+		return nil, usageErrorf("--db: %w", err)
+	}
+	return db, nil
+}
+
+// flagOrVariable keeps a secret out of the flag's default, which --help would print.
+func flagOrVariable(command *cobra.Command, name, variable string) string {
+	if flag := command.Flag(name); flag.Changed {
+		return strings.TrimSpace(flag.Value.String())
+	}
+	return strings.TrimSpace(os.Getenv(variable))
+}
+
+// decimal is an integer flag that, unlike pflag's, does not read 010 as eight.
+type decimal int64
+
+func (d *decimal) Type() string   { return "int" }
+func (d *decimal) String() string { return strconv.FormatInt(int64(*d), 10) }
+
+func (d *decimal) Set(text string) error {
+	n, err := strconv.ParseInt(strings.TrimSpace(text), 10, 64)
+	if *d = decimal(n); err != nil {
+		return errors.New("it must be a whole number in plain digits, such as 10000")
+	}
+	return nil
+}
+
+// zonedTime is a time flag that never guesses a zone.
+type zonedTime time.Time
+
+// timeSpelling captures the date's three parts, the time of day and the zone.
+var timeSpelling = regexp.MustCompile(`^(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:(?:T|\s+)(\d\d?:\d\d)(:\d\d(?:\.\d+)?)?)?\s*(.*)$`)
+
+var zoneSpelling = regexp.MustCompile(`^(?:Z|UTC|GMT|(?:UTC|GMT)?([+-])(\d\d?)(?::?([0-5]\d))?(?:\s+[A-Z]{3,5})?)$`)
+
+func (z *zonedTime) Type() string { return "time" }
+
+func (z *zonedTime) String() string {
+	if time.Time(*z).IsZero() {
+		return ""
+	}
+	return time.Time(*z).Format(time.RFC3339Nano)
+}
+
+func (z *zonedTime) Set(text string) error {
+	const example = ", as in 2030-11-11T00:00:00+08:00 or \"2030-11-11 00:00 UTC\""
+	parts := timeSpelling.FindStringSubmatch(strings.ToUpper(strings.TrimSpace(text)))
+	if parts == nil || parts[4] == "" {
+		return errors.New("it must be year-month-day, a 24-hour time and a zone" + example)
+	}
+	zone := zoneSpelling.FindStringSubmatch(parts[6])
+	if zone == nil {
+		return errors.New("it needs a time zone, as UTC or an offset" + example)
+	}
+	offset := "Z"
+	if zone[1] != "" {
+		offset = zone[1] + strings.Repeat("0", 2-len(zone[2])) + zone[2] + (zone[3] + "00")[:2]
+	}
+	layout := "2006 1 2 15:04Z0700"
+	if parts[5] != "" {
+		layout = "2006 1 2 15:04:05Z0700"
+	}
+	moment, err := time.Parse(layout, strings.Join(parts[1:5], " ")+parts[5]+offset)
+	if failure, ok := errors.AsType[*time.ParseError](err); ok {
+		return errors.New("there is no such time" + failure.Message)
+	}
+	*z = zonedTime(moment)
+	return err
+}

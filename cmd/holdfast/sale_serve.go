@@ -1,0 +1,100 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/holdfast-lock/holdfast/sale"
+	"github.com/holdfast-lock/holdfast/sale/salehttp"
+	"github.com/holdfast-lock/holdfast/sale/sqlorders"
+)
+
+// lastOrdersWait is how long a stopping service lets its workers catch up. What
+// they do not store stays in Redis for the next worker.
+const lastOrdersWait = 5 * time.Second
+
+type saleServer struct {
+	address string
+	workers uint
+	config  salehttp.Config
+}
+
+func newSaleServeCommand() *cobra.Command {
+	var s saleServer
+	command := withDatabase(&cobra.Command{
+		Use:   "serve",
+		Short: "Serve the sales over HTTP, and store their orders in SQL",
+		Long: `Serve the sales over HTTP, and store their orders in SQL. Run as many as you like.
+
+The API is for your own back end, which vouches for each buyer. It is described at
+/openapi.json; / is a live page, and /metrics is for Prometheus. On TERM or INT
+the service finishes its requests, lets its workers catch up, and exits with 0.`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, args []string) error {
+			return withOrders(s.serve)(command, args)
+		},
+	})
+	flags := command.Flags()
+	flags.StringVar(&s.address, "listen", "127.0.0.1:8080", "`address` to listen on; any but a loopback one needs a token")
+	flags.String("token", "", "bearer token that requests must carry (better: set "+tokenVariable+")")
+	flags.UintVar(&s.workers, "workers", 2, "order workers; with 0, other processes must store the orders")
+	flags.IntVar(&s.config.MaxInFlight, "max-in-flight", salehttp.DefaultMaxInFlight, "requests in progress beyond which more get a 503")
+	return command
+}
+
+func (s *saleServer) serve(command *cobra.Command, shop *sale.Shop, orders *sqlorders.Store, _ []string) error {
+	ctx, logger := command.Context(), saleLogger(command)
+	s.config.Token, s.config.Logger = flagOrVariable(command, "token", tokenVariable), logger
+	if s.config.MaxInFlight < 1 || s.workers > 256 {
+		return usageErrorf("--max-in-flight must be at least 1, and --workers at most 256")
+	}
+	listener, err := salehttp.Listen(s.address, s.config)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	if err := s.checkServers(command, shop, orders); err != nil {
+		return err
+	}
+
+	working, stopWorking := context.WithCancel(context.WithoutCancel(ctx))
+	running, serving := errgroup.WithContext(ctx)
+	running.Go(func() error { return orders.Work(working, shop, int(s.workers)) })
+	running.Go(func() error {
+		defer stopWorking()
+		command.Printf("serving on http://%s\n", listener.Addr())
+		err := salehttp.Serve(serving, listener, shop, s.config)
+		waiting, cancel := context.WithTimeout(working, lastOrdersWait)
+		defer cancel()
+		if s.workers > 0 && sqlorders.AwaitStored(waiting, shop) != nil {
+			logger.Warn("stopping; some orders may be left in Redis for the next worker")
+		}
+		return err
+	})
+	return running.Wait()
+}
+
+// checkServers fails for a fault that waiting cannot cure, such as a wrong
+// password. A service that restarts in an outage must still come up.
+func (s *saleServer) checkServers(command *cobra.Command, shop *sale.Shop, orders *sqlorders.Store) error {
+	ctx, cancel := context.WithTimeout(command.Context(), 2*time.Second)
+	defer cancel()
+	_, redisErr := shop.Sales(ctx)
+	failures := []error{redisErr}
+	if s.workers > 0 {
+		ctx, cancel := context.WithTimeout(command.Context(), 2*time.Second)
+		defer cancel()
+		failures = append(failures, orders.Prepare(ctx))
+	}
+	for i, err := range failures {
+		if err != nil && sale.Reason(err) == "unavailable" {
+			s.config.Logger.Warn("starting, although a server does not answer", "error", err)
+			failures[i] = nil
+		}
+	}
+	return errors.Join(failures...)
+}

@@ -1,0 +1,46 @@
+package sale_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/holdfast-lock/holdfast/internal/embedded"
+	"github.com/holdfast-lock/holdfast/sale"
+)
+
+func Example() {
+	check := func(err error) {
+		if err != nil {
+			log.Panic(err)
+		}
+	}
+	server, err := embedded.StartRedis() // stands in for your Redis
+	check(err)
+	defer server.Close()
+	ctx, rdb := context.Background(), redis.NewClient(&redis.Options{Addr: server.Addr()})
+	defer rdb.Close()
+
+	shop := sale.New(rdb)
+	defer shop.Close()
+	check(shop.Create(ctx, sale.Spec{ID: "phone", Stock: 1, PerBuyer: 1, Hold: 15 * time.Minute}))
+
+	order, err := shop.Buy(ctx, sale.Request{Sale: "phone", Buyer: "ada", Quantity: 1, Key: "click-1"})
+	check(err)
+	fmt.Println(order.State)
+
+	_, err = shop.Buy(ctx, sale.Request{Sale: "phone", Buyer: "bob", Quantity: 1, Key: "click-1"})
+	fmt.Println(errors.Is(err, sale.ErrSoldOut))
+
+	order, err = shop.Confirm(ctx, order.ID) // once the payment has gone through
+	check(err)
+	fmt.Println(order.State)
+	// Output:
+	// held
+	// true
+	// sold
+}

@@ -1,0 +1,4 @@
+package sale
+
+// LuaSource lets tests aim a fault at one script.
+var LuaSource = luaSource

@@ -1,0 +1,229 @@
+package sale_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast-lock/holdfast/internal/faultproxy"
+	"github.com/holdfast-lock/holdfast/internal/redisio"
+	"github.com/holdfast-lock/holdfast/internal/testserver"
+	"github.com/holdfast-lock/holdfast/sale"
+)
+
+// behindProxy returns a shop whose traffic can be trapped. Its scripts are loaded.
+func (f *fixture) behindProxy(options ...sale.Option) (*fixture, *faultproxy.Proxy) {
+	for _, name := range []string{"buy", "debit", "credit", "remove"} {
+		require.NoError(f.t, f.redis.ScriptLoad(f.ctx, sale.LuaSource(name)).Err())
+	}
+	proxy := faultproxy.Start(f.t, f.redis.(*redis.Client).Options().Addr)
+	proxied := f.through(testserver.RedisClient(f.t, &redis.Options{Addr: proxy.Addr, ReadTimeout: time.Minute}), options...)
+	proxied.status()
+	return proxied, proxy
+}
+
+func scriptHash(name string) string { return redis.NewScript(sale.LuaSource(name)).Hash() }
+
+// buyerIn returns a buyer who belongs to the first or the second of two segments.
+func buyerIn(segment int) string { return []string{"a", "b"}[segment] }
+
+func TestLostReplyDeductsOnce(t *testing.T) {
+	f := newFixture(t, sale.Spec{Stock: 2})
+	patient, proxy := f.behindProxy()
+	trap := proxy.DropReply("alice")
+	require.False(t, patient.buy("alice", 1, "k").Replayed, "the call that made the order is no replay")
+	<-trap.Done()
+
+	hasty, proxy := f.behindProxy(sale.Patience(0))
+	proxy.DropReply("bob")
+	_, err := hasty.try("bob", 1, "")
+	require.ErrorIs(t, err, sale.ErrUnavailable)
+	uncertain, ok := errors.AsType[*sale.UncertainError](err)
+	require.True(t, ok)
+	f.refuse("carol", 1, sale.ErrSoldOut)
+	require.True(t, f.buy("bob", 1, uncertain.Key).Replayed)
+	f.balances(0, 0, 2)
+}
+
+func TestLateCopyOfARefusedPurchaseBuysNothing(t *testing.T) {
+	f := newFixture(t, sale.Spec{Stock: 1})
+	first := f.buy("first", 1, "")
+	proxied, proxy := f.behindProxy()
+	trap := proxy.StrandRequest("late")
+	_, err := proxied.try("late", 1, "k")
+	require.ErrorIs(t, err, sale.ErrSoldOut)
+	_, err = f.Refund(f.ctx, first.ID)
+	require.NoError(t, err)
+	trap.Release()
+	<-trap.Done()
+	f.balances(1, 0, 0)
+
+	f.buy("late", 1, "k") // a refusal does not use up the key
+	f.balances(0, 0, 1)
+}
+
+func TestCallReturnsWhenItsContextEnds(t *testing.T) {
+	f := newFixture(t, sale.Spec{Stock: 1})
+	proxied, proxy := f.behindProxy()
+	trap := proxy.DelayRequest("alice")
+	ctx, cancel := context.WithCancel(f.ctx)
+	go func() {
+		<-trap.Sprung()
+		cancel()
+	}()
+	_, err := proxied.Buy(ctx, sale.Request{Sale: "phone", Buyer: "alice", Quantity: 1})
+	require.ErrorIs(t, err, context.Canceled)
+	require.ErrorAs(t, err, new(*sale.UncertainError))
+	trap.Release()
+}
+
+func TestInterruptedTransferIsFinishedOnce(t *testing.T) {
+	f := newFixture(t, sale.Spec{Stock: 1, Segments: 2})
+	doomed, proxy := f.behindProxy(sale.Patience(0))
+	credit := proxy.StrandRequest(scriptHash("credit"))
+	_, err := doomed.try(buyerIn(1), 1, "k")
+	require.ErrorIs(t, err, sale.ErrUnavailable)
+	f.balances(1, 0, 0) // in transit
+
+	require.Equal(t, 0, segmentOf(f.buy(buyerIn(0), 1, "k")))
+	credit.Release()
+	<-credit.Done()
+	f.refuse(buyerIn(1), 1, sale.ErrSoldOut)
+	f.balances(0, 0, 1)
+}
+
+func TestUnitThatReturnsBehindTheSurveyIsNotSoldOut(t *testing.T) {
+	f := newFixture(t, sale.Spec{Stock: 2, Segments: 2})
+	orders := []sale.Order{f.buy(buyerIn(0), 1, ""), f.buy(buyerIn(1), 1, "")}
+	proxied, proxy := f.behindProxy()
+	// The survey's reply says that nothing is free, and is out of date when it arrives.
+	survey := proxy.DelayFromServer("more_due")
+	bought := make(chan error)
+	go func() {
+		_, err := proxied.try(buyerIn(0), 1, "")
+		bought <- err
+	}()
+	<-survey.Sprung()
+	_, err := f.Refund(f.ctx, orders[1].ID)
+	require.NoError(t, err)
+	survey.Release()
+	require.NoError(t, <-bought)
+	f.balances(0, 0, 2)
+}
+
+func TestInterruptedCreateAndDeleteAreFinishedByARepeat(t *testing.T) {
+	f := newFixture(t, sale.Spec{})
+	doomed, proxy := f.behindProxy(sale.Patience(0))
+	spec := sale.Spec{ID: "case", Stock: 10, Segments: 3}
+	proxy.Reset("SADD")
+	require.ErrorIs(t, doomed.Create(f.ctx, spec), sale.ErrUnavailable)
+	_, err := f.Status(f.ctx, "case")
+	require.ErrorIs(t, err, sale.ErrUnknownSale)
+	require.NoError(t, f.Create(f.ctx, spec))
+	_, err = f.Buy(f.ctx, sale.Request{Sale: "case", Buyer: "u", Quantity: 10})
+	require.NoError(t, err)
+
+	proxy.DropReply(scriptHash("remove"))
+	require.ErrorIs(t, doomed.Discard(f.ctx, "case"), sale.ErrUnavailable)
+	require.ErrorIs(t, f.Create(f.ctx, spec), sale.ErrExists)
+	require.NoError(t, f.Delete(f.ctx, "case"))
+	require.Empty(t, f.redis.Keys(f.ctx, "*case*").Val())
+}
+
+func TestNothingIsReportedThatTheReplicaLacks(t *testing.T) {
+	t.Parallel()
+	group := testserver.Replicated(t, 1)
+	replica := group.Replicas[0]
+	f := fixtureOn(t, group.Primary.Client(), sale.Spec{Stock: 2, Hold: time.Hour})
+	kept := f.buy("kept", 1, "k")
+	hasty := f.through(f.redis, sale.Patience(0))
+	hasty.status()
+
+	replica.Freeze()
+	_, err := hasty.try("lost", 1, "k")
+	require.ErrorAs(t, err, new(*sale.UncertainError))
+	require.Equal(t, "0", f.redis.HGet(f.ctx, f.key(0, "state"), "available").Val(), "the primary did accept it")
+	recorded := newTable()
+	stop := hasty.consume("g", recorded.record, sale.OnlySales("phone"))
+	calls := []func() error{
+		func() error { _, err := hasty.try("lost", 1, "k"); return err },
+		func() error { _, err := hasty.try("other", 1, "k"); return err },
+		func() error { _, err := hasty.Confirm(f.ctx, kept.ID); return err },
+	}
+	failures := make([]error, len(calls))
+	together(len(calls), func(i int) { failures[i] = calls[i]() })
+	for _, err := range failures {
+		require.ErrorIs(t, err, sale.ErrUnavailable)
+		require.NotErrorIs(t, err, sale.ErrSoldOut)
+	}
+	f.await("the worker's read", func() bool { return len(f.redis.XInfoGroups(f.ctx, f.key(0, "events")).Val()) > 0 })
+	require.Error(t, calls[0](), "this gives the worker as long again to go wrong")
+	stop()
+	require.Zero(t, recorded.size())
+
+	replica.Thaw()
+	require.True(t, f.buy("lost", 1, "k").Replayed)
+	group.Primary.Kill()
+	group.Promote(replica)
+	promoted := f.through(replica.Client())
+	require.Equal(t, kept.ID, promoted.buy("kept", 1, "k").ID)
+	promoted.refuse("other", 1, sale.ErrSoldOut)
+}
+
+func TestNoNewSalesOnAServerAboutToEvict(t *testing.T) {
+	f := newFixture(t, sale.Spec{Stock: 10})
+	f.buy("early", 1, "k")
+	require.NoError(t, f.redis.Set(f.ctx, "ballast", make([]byte, 30<<20), 0).Err())
+	var used int64
+	_, err := fmt.Sscan(f.redis.(*redis.Client).InfoMap(f.ctx, "memory").Item("Memory", "used_memory"), &used)
+	require.NoError(t, err)
+	require.NoError(t, f.redis.ConfigSet(f.ctx, "maxmemory-policy", "volatile-lru").Err())
+	require.NoError(t, f.redis.ConfigSet(f.ctx, "maxmemory", fmt.Sprint(used*105/100)).Err())
+
+	careful := f.through(f.redis, sale.Patience(0))
+	_, err = careful.try("late", 1, "")
+	require.ErrorContains(t, err, "AllowEviction")
+	require.ErrorContains(t, careful.Create(f.ctx, sale.Spec{ID: "new"}), "AllowEviction")
+	require.True(t, careful.buy("early", 1, "k").Replayed)
+	f.through(f.redis, sale.AllowEviction()).buy("late", 1, "")
+	f.balances(8, 0, 2)
+}
+
+func TestFullServerChangesNothing(t *testing.T) {
+	f := newFixture(t, sale.Spec{Stock: 10, PerBuyer: 1, Hold: time.Hour})
+	order := f.buy("early", 1, "k")
+	require.NoError(t, f.redis.ConfigSet(f.ctx, "maxmemory", "1").Err())
+	hasty := f.through(f.redis, sale.Patience(0))
+	hasty.refuse("late", 1, sale.ErrUnavailable)
+	_, err := hasty.Cancel(f.ctx, order.ID)
+	require.ErrorIs(t, err, sale.ErrUnavailable)
+	require.NoError(t, f.redis.ConfigSet(f.ctx, "maxmemory", "0").Err())
+	f.balances(9, 1, 0)
+}
+
+func TestAsManyBuyersAsUnitsAllWinOnACluster(t *testing.T) {
+	t.Parallel()
+	cluster := testserver.Cluster(t, 3, 0)
+	f := fixtureOn(t, cluster.Client(), sale.Spec{Stock: 2000, PerBuyer: 1, Segments: 10})
+	var keys []string
+	for _, shard := range cluster.Shards {
+		keys = shard.Primary.Admin.Keys(f.ctx, "*:state").Val()
+		require.GreaterOrEqual(t, len(keys), 2, "the segments are spread")
+	}
+	recorded := newTable()
+	f.consume("g", recorded.record)
+	f.buyMany(500)
+	migration := cluster.BeginMigration(redisio.Slot(keys[0]), cluster.Shards[0])
+	f.buyMany(500)
+	migration.Finish()
+	f.buyMany(1000)
+	f.refuse("late", 1, sale.ErrSoldOut)
+	f.balances(0, 0, 2000)
+	f.awaitDrained("g")
+	f.requireRecorded(recorded)
+}

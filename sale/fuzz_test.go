@@ -1,0 +1,85 @@
+package sale
+
+import (
+	"net/url"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast-lock/holdfast/internal/redisio"
+)
+
+const someToken = "AAAAAAAAAAAAAAAAAAAAAA"
+
+// Ids and key names that are already stored must mean the same in every release.
+func TestStoredNamesNeverChange(t *testing.T) {
+	shop := New(nil)
+	defer shop.Close()
+	l := shop.newListing(Info{Spec: Spec{ID: "手 a", Segments: 10}, Incarnation: "12345678"}, "epoch")
+	g := l.segmentOf("u1")
+	require.Equal(t, "sale:{bwu}~E6~89~8B~20a:5:state", g.keys[0])
+	require.Equal(t, "~E6~89~8B~20a.12345678.5.nZZ4mjQP_bZX6TWlaHcZyQ", g.idPrefix+string(appendToken(nil, "u1", "k")))
+}
+
+func FuzzOrderID(f *testing.F) {
+	for _, seed := range []string{"phone", "a.b~2E", "手机", "p.12345678.0." + someToken, "~70.12345678.00." + someToken, "%.12345678.64.", "..."} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		if id, err := parseOrderID(text); err == nil {
+			require.Equal(t, text, id.String(), "an order has one spelling")
+			require.Less(t, id.segment, MaxSegments)
+		} else {
+			require.ErrorIs(t, err, ErrUnknownOrder)
+		}
+		if checkSaleID(text) == nil {
+			id := orderID{text, "12345678", MaxSegments - 1, someToken}
+			parsed, err := parseOrderID(id.String())
+			require.NoError(t, err)
+			require.Equal(t, id, parsed)
+			require.Equal(t, id.String(), url.PathEscape(id.String()))
+		}
+	})
+}
+
+// FuzzScriptReplies splits its input at '|' into a reply, with numbers as numbers.
+func FuzzScriptReplies(f *testing.F) {
+	const record = "h,1800000000000,5,900000,2,abcdef,u,1\t{\"a\":\t1}"
+	for _, seed := range []string{
+		"1800000000000|0|0", "1800000000000|0|9", "1800000000000|0|" + record, record, "0|1-0|1|" + someToken + "\x00" + record,
+		"0|1-0|1|+k\x005", "stage|ready|segments|2|sent:1|5|done:g|1", "stage|ready|segments|-1", "format|2", "",
+	} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		g, texts := &segment{sale: "phone"}, strings.Split(text, "|")
+		reply := make([]any, len(texts))
+		for i, element := range texts {
+			reply[i] = element
+			if n, err := strconv.ParseInt(element, 10, 64); err == nil {
+				reply[i] = n
+			}
+		}
+		request := &Request{Buyer: "u", Quantity: 2}
+		p := newPurchase(request)
+		p.segment = g
+		if (purchaseCodec{}).Decode([]*purchase{p}, redisio.Result{Reply: reply}); p.err == nil {
+			order, err := p.order(request)
+			require.True(t, err != nil || order.Quantity == 2 && !order.Created.IsZero())
+		}
+		moveCodec{}.Decode([]*move{{segment: g}}, redisio.Result{Reply: reply})
+		if tally, err := decodeTally("phone", texts); err == nil && tally.stage != "" {
+			require.InDelta(t, MaxSegments/2+0.5, tally.info.Segments, MaxSegments/2)
+		}
+		d, _ := g.decodeDelivery(texts)
+		for _, e := range d.entries {
+			for _, order := range e.orders {
+				again, _, err := g.decodeOrder(order.ID, recordOf(order))
+				require.NoError(t, err)
+				require.Equal(t, order, again)
+			}
+		}
+	})
+}
