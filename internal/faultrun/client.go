@@ -135,8 +135,9 @@ func promised(held grant) time.Duration {
 
 func (c *client) send(m message) {
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.history.Encode(m) != nil {
+	err := c.history.Encode(m)
+	c.mu.Unlock()
+	if err != nil {
 		os.Exit(1) // the run is over
 	}
 }

@@ -182,7 +182,7 @@ func (c *RedisCluster) Settle() {
 
 // mapped fails unless the node has the right owner for every slot.
 func (c *RedisCluster) mapped(node *RedisNode) error {
-	ranges, err := node.Admin.ClusterSlots(context.Background()).Result()
+	ranges, err := node.Admin.ClusterSlots(context.Background()).Result() //nolint:staticcheck // Redis 6.2 has nothing newer
 	for _, slots := range ranges {
 		for _, owner := range c.owners[slots.Start : slots.End+1] {
 			if owner.Primary.Addr != slots.Nodes[0].Addr {
