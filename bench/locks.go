@@ -49,8 +49,10 @@ type lockLoad struct {
 	// names is how many names are contended for; zero gives each goroutine its own.
 	names int
 	// prefix starts every name.
-	prefix         string
-	hold           time.Duration
+	prefix string
+	hold   time.Duration
+	// background locks with a context that cannot end.
+	background     bool
 	goal, waitGoal float64
 }
 
@@ -76,6 +78,9 @@ func (load lockLoad) start(lib library, names []string) (operation, func()) {
 		name := names[worker]
 		if load.names > 0 {
 			name = names[rand.IntN(load.names)]
+		}
+		if load.background {
+			ctx = context.Background()
 		}
 		began := time.Now()
 		unlock, err := clients[worker%len(clients)].lock(ctx, name)

@@ -19,6 +19,7 @@ var (
 
 var redisLoads = []lockLoad{
 	{name: "1 goroutine, distinct names", clients: 1, goroutines: 1, goal: 0.9},
+	{name: "1 goroutine, context.Background", clients: 1, goroutines: 1, background: true, goal: 0.9},
 	{name: "12 goroutines, distinct names", clients: 1, goroutines: 12, goal: 1.2},
 	{name: "80 goroutines, distinct names", clients: 1, goroutines: 80, goal: 2},
 	{name: "300 goroutines, distinct names", clients: 1, goroutines: 300, goal: 3},

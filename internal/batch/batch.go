@@ -19,6 +19,10 @@ const (
 	stall = 250 * time.Millisecond
 	// closeWait bounds Close, because drivers may ignore a cancelled context.
 	closeWait = time.Second
+	// After quietStreak flights of one item, each within quick and with nothing
+	// waiting behind it, switching goroutines is much of what a flight costs.
+	quietStreak = 8
+	quick       = time.Millisecond
 )
 
 // Config shapes the batches.
@@ -50,6 +54,7 @@ type Batcher[T comparable] struct {
 	gathering bool // a worker is about to take the oldest group
 	lastStart time.Time
 	lastSize  int
+	quiet     int // such flights in a row
 	timer     *time.Timer
 	timerSet  bool
 	closed    bool
@@ -220,7 +225,7 @@ func (b *Batcher[T]) take() *group[T] {
 func (b *Batcher[T]) land(g *group[T], wake chan struct{}) bool {
 	b.mu.Lock()
 	if g != nil {
-		b.flights--
+		b.landed()
 		defer close(g.done)
 	}
 	defer b.mu.Unlock()
@@ -230,6 +235,36 @@ func (b *Batcher[T]) land(g *group[T], wake chan struct{}) bool {
 	b.idle = append(b.idle, wake)
 	b.dispatch()
 	return true
+}
+
+func (b *Batcher[T]) landed() {
+	b.flights--
+	if b.lastSize == 1 && b.flights == 0 && len(b.groups) == 0 && time.Since(b.lastStart) < quick {
+		b.quiet = min(b.quiet+1, quietStreak)
+	} else {
+		b.quiet = 0
+	}
+}
+
+// TakeOffAlone reports whether there is so little traffic that the caller had
+// better send its item itself. If so it must call LandAlone afterwards, and what
+// arrives meanwhile gathers as behind any flight.
+func (b *Batcher[T]) TakeOffAlone() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.quiet < quietStreak || b.flights > 0 || len(b.groups) > 0 || b.closed {
+		return false
+	}
+	b.flights, b.lastStart = 1, time.Now()
+	return true
+}
+
+// LandAlone ends the flight that TakeOffAlone allowed.
+func (b *Batcher[T]) LandAlone() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.landed()
+	b.dispatch()
 }
 
 // Close fails the unsent items and waits briefly for the flushes in progress.

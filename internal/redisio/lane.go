@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/holdfast-lock/holdfast/internal/batch"
+	"github.com/holdfast-lock/holdfast/internal/interrupt"
 	"github.com/holdfast-lock/holdfast/store"
 )
 
@@ -61,6 +62,12 @@ func (l *Lane[T]) Do(ctx context.Context, op T) (inFlight <-chan struct{}, err e
 	if batcher == nil {
 		return nil, store.ErrClosed
 	}
+	if interrupt.IsPatient(ctx) && s.canBound() && batcher.TakeOffAlone() {
+		defer batcher.LandAlone()
+		l.onBatch(1)
+		l.send(ctx, s.boundedLeg(), [][]T{{op}})
+		return nil, nil
+	}
 	return batcher.Do(ctx, op)
 }
 
@@ -76,20 +83,20 @@ func (l *Lane[T]) batcherFor(s *server) *batch.Batcher[T] {
 	if l.batchers != nil && l.batchers[s] == nil {
 		l.batchers[s] = batch.New(batching, func(ctx context.Context, ops []T) {
 			l.onBatch(len(ops))
-			l.send(ctx, s, byRoute(ops))
+			l.send(ctx, s.leg(), byRoute(ops))
 		})
 	}
 	return l.batchers[s]
 }
 
 // send runs one script for each group, all in one round trip.
-func (l *Lane[T]) send(ctx context.Context, s *server, groups [][]T) {
+func (l *Lane[T]) send(ctx context.Context, via leg, groups [][]T) {
 	calls := make([]Call, len(groups))
 	for i, ops := range groups {
 		calls[i] = l.codec.Encode(ops)
 	}
 	var alone [][]T
-	for i, result := range s.run(ctx, calls, l.durable) {
+	for i, result := range via.run(ctx, calls, l.durable, maxLegs) {
 		if result.Err != nil && len(groups[i]) > 1 && blamesOneKey(result.Err) {
 			alone = slices.AppendSeq(alone, slices.Chunk(groups[i], 1))
 			continue
@@ -97,7 +104,7 @@ func (l *Lane[T]) send(ctx context.Context, s *server, groups [][]T) {
 		l.codec.Decode(groups[i], result)
 	}
 	if len(alone) > 0 {
-		l.send(ctx, s, alone)
+		l.send(ctx, via, alone)
 	}
 }
 

@@ -17,6 +17,7 @@ type server struct {
 	deployment *Deployment
 	client     atomic.Pointer[redis.UniversalClient]
 
+	view         atomic.Pointer[boundedView]
 	status       atomic.Pointer[status]    // nil before the first durable call
 	mark         atomic.Pointer[markPlace] // in a Cluster
 	replicaSince atomic.Pointer[time.Time]

@@ -66,6 +66,12 @@ if time.err then
   return reply
 end
 
+-- Lua would round a large number to 14 digits, and '%.0f' is slow.
+local function digits(number)
+  local low = number % 1e8
+  return string.format('%d%08d', (number - low) / 1e8, low)
+end
+
 -- Fences are microseconds, so they go on rising if the counter is lost. A block
 -- is taken from the past and so never leads the clock. All names in the batch
 -- share it: fences compare only within a name.
@@ -73,7 +79,7 @@ local micros = time[1] * 1000000 + time[2]
 local clock = proposal or micros -- only vote.lua has a proposal
 local first = math.max((tonumber(call('GET', KEYS[1])) or 0) + 1, clock - BLOCK + 1)
 local last = math.max(first, clock)
-local blockSuffix = string.format('|%.0f|%d', first, last - first)
+local blockSuffix = '|' .. digits(first) .. string.format('|%d', last - first)
 local granted = false
 reply[1], reply[2] = first, last - first
 
@@ -96,6 +102,6 @@ while i < n do
   run = run + 6
 end
 if left == 0 then
-  call('SET', KEYS[1], last)
+  call('SET', KEYS[1], digits(last))
   return reply
 end

@@ -124,7 +124,7 @@ local function grant(record, ms)
   local fence, spare, suffix = first, reply[2], blockSuffix
   if tookBlock[lock] then
     last = last + 1
-    fence, spare, suffix = last, 0, string.format('|%.0f|0', last)
+    fence, spare, suffix = last, 0, '|' .. digits(last) .. '|0'
   end
   tookBlock[lock], granted = true, true
   if not value then
@@ -163,7 +163,7 @@ local function admit(asker, hold)
       elseif lapse then
         -- The waiter may be dead, so until it confirms, its grant lapses with its place.
         local _, _, suffix = grant(record, math.min(tonumber(ttl), lapse - now))
-        messages[channel] = (messages[channel] or '') .. string.format('%s|%.0f%s ', sub(record, 1, ID), lapse, suffix)
+        messages[channel] = (messages[channel] or '') .. sub(record, 1, ID) .. '|' .. digits(lapse) .. suffix .. ' '
         woken, spareWakes = true, woken and spareWakes - 1 or spareWakes
       else
         fence, spare = grant(record, tonumber(hold))

@@ -20,7 +20,7 @@ for k = 1, left, 3 do
   end
 end
 if granted then
-  call('SET', KEYS[1], last)
+  call('SET', KEYS[1], digits(last))
 end
 -- A message is only a shortcut, and the user may have no right to publish.
 for channel, message in pairs(messages) do
