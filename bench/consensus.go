@@ -1,0 +1,96 @@
+package main
+
+import (
+	"context"
+	"io"
+	"log"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/client/v3/concurrency"
+	"go.uber.org/zap"
+
+	"github.com/holdfast-lock/holdfast/etcdstore"
+	"github.com/holdfast-lock/holdfast/internal/testserver"
+	"github.com/holdfast-lock/holdfast/store"
+	"github.com/holdfast-lock/holdfast/zkstore"
+)
+
+var (
+	_ = register("etcd", (*session).etcdLoads)
+	_ = register("zookeeper", (*session).zooKeeperLoads)
+)
+
+// Both servers sync every write to disk, as they do by default.
+var consensusLoads = []lockLoad{
+	{name: "1 goroutine, distinct names", clients: 1, goroutines: 1, goal: 0.9},
+	{name: "64 goroutines, distinct names", clients: 1, goroutines: 64, goal: 2},
+	{name: "4 clients x 12 goroutines, one name", clients: 4, goroutines: 12, names: 1, goal: 10},
+}
+
+func (s *session) etcdLoads() {
+	addr := testserver.EtcdCluster(s, 1)[0].Addr
+	dial := func() *clientv3.Client {
+		client, err := clientv3.New(clientv3.Config{Endpoints: []string{addr}, Logger: zap.NewNop()})
+		s.check(err)
+		return client
+	}
+	ours := holdfastLibrary("holdfast", func() (store.Store, func()) {
+		client := dial()
+		return etcdstore.New(client), func() { _ = client.Close() }
+	})
+	// Mutexes on one session share a key and would not exclude each other, so
+	// goroutines that contend each have a session, which is made beforehand.
+	var contended bool
+	mutex := library{name: "concurrency.Mutex", peer: true, connect: func(goroutines int) locker {
+		client, sessions := dial(), make(chan *concurrency.Session, goroutines)
+		open := func() *concurrency.Session {
+			session, err := concurrency.NewSession(client)
+			s.check(err)
+			return session
+		}
+		for range goroutines {
+			sessions <- open()
+		}
+		only := open()
+		return locker{
+			lock: func(ctx context.Context, name string) (func(context.Context) error, error) {
+				if !contended {
+					mutex := concurrency.NewMutex(only, name)
+					return mutex.Unlock, mutex.Lock(ctx)
+				}
+				session := <-sessions
+				mutex := concurrency.NewMutex(session, name)
+				return func(ctx context.Context) error {
+					defer func() { sessions <- session }()
+					return mutex.Unlock(ctx)
+				}, mutex.Lock(ctx)
+			},
+			close: func() { _ = client.Close() },
+		}
+	}}
+	for _, load := range consensusLoads {
+		contended = load.names > 0
+		s.compareLocks(load, ours, mutex)
+	}
+}
+
+func (s *session) zooKeeperLoads() {
+	addr := testserver.ZooKeeper(s, "tickTime=2000", "preAllocSize=65536").Addr
+	ours := holdfastLibrary("holdfast", func() (store.Store, func()) { return zkstore.New([]string{addr}), func() {} })
+	lock := library{name: "go-zookeeper Lock", peer: true, connect: func(int) locker {
+		conn, _, err := zk.Connect([]string{addr}, 30*time.Second, zk.WithLogger(log.New(io.Discard, "", 0)))
+		s.check(err)
+		return locker{
+			lock: func(_ context.Context, name string) (func(context.Context) error, error) {
+				lock := zk.NewLock(conn, "/peer/"+name, zk.WorldACL(zk.PermAll))
+				return func(context.Context) error { return lock.Unlock() }, lock.Lock()
+			},
+			close: conn.Close,
+		}
+	}}
+	for _, load := range consensusLoads {
+		s.compareLocks(load, ours, lock)
+	}
+}

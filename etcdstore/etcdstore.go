@@ -1,0 +1,72 @@
+// Package etcdstore keeps holdfast's locks in etcd.
+//
+// A claim is a key under PREFIX/NAME/ that is bound to a lease, and the keys
+// form a line in order of creation. That is also the layout of etcd's own
+// concurrency.Mutex and of "etcdctl lock", so they and holdfast exclude each
+// other. A grant is trusted for the TTL that the server granted, from when the
+// last answered keep-alive was sent. Its fence comes from the key's revision.
+package etcdstore
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/holdfast-lock/holdfast/internal/batch"
+	"github.com/holdfast-lock/holdfast/internal/recipe"
+	"github.com/holdfast-lock/holdfast/store"
+)
+
+// DefaultPrefix starts every key unless [Prefix] says otherwise.
+const DefaultPrefix = "holdfast/"
+
+// batching stays within etcd's default of 128 operations in a transaction.
+var batching = batch.Config{Size: 63, Flights: 4, Enough: 24, Pace: 5 * time.Millisecond}
+
+// Option configures a store.
+type Option func(*backend)
+
+// Prefix sets what every key starts with. It may be empty. The lock NAME is the
+// one that "etcdctl lock" calls prefix+NAME.
+func Prefix(prefix string) Option { return func(b *backend) { b.prefix = prefix } }
+
+// New returns a store on client, which it leaves open. It does no I/O.
+func New(client *clientv3.Client, options ...Option) store.Store {
+	b := &backend{client: client, prefix: DefaultPrefix}
+	for _, option := range options {
+		option(b)
+	}
+	b.ctx, b.cancel = context.WithCancel(clientv3.WithRequireLeader(context.Background()))
+	b.leases = recipe.NewSessions(b.openLease)
+	b.writes = batch.New(batching, b.flush)
+	return recipe.New(b)
+}
+
+var errNoClient = errors.New("etcdstore: the client is nil")
+
+type backend struct {
+	client *clientv3.Client
+	prefix string
+	hooks  store.Hooks
+	leases *recipe.Sessions[*lease]
+	writes *batch.Batcher[*write]
+	// ctx is the parent of the watches, and ends at Close.
+	ctx    context.Context
+	cancel context.CancelFunc
+}
+
+func (b *backend) Attach(hooks store.Hooks) { b.hooks = hooks }
+
+func (b *backend) Close() {
+	b.cancel()
+	b.leases.Close()
+	b.writes.Close()
+}
+
+// directory starts the keys of name. Since "/" is escaped, no name's directory
+// holds another's.
+func (b *backend) directory(name string) string { return b.prefix + escape(name) + "/" }
+
+func escape(name string) string { return recipe.Escape(name, func(rune) bool { return false }) }

@@ -1,0 +1,137 @@
+package etcdstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/holdfast-lock/holdfast/store"
+)
+
+// leastSlack is the least by which a shared lease is longer than the TTL that
+// it serves. The slack lets one keep-alive prove a whole TTL for many claims.
+const leastSlack = 250 * time.Millisecond
+
+// lease is an etcd lease. Nothing keeps it alive but the claims that ask. A
+// shared one is never revoked, so what was proved about it stays true.
+type lease struct {
+	backend *backend
+	id      clientv3.LeaseID
+	granted time.Duration
+	// void is a key whose existence refuses any further claim on the lease.
+	void       string
+	retired    atomic.Bool
+	refreshing chan struct{} // held during a keep-alive
+
+	mu      sync.Mutex
+	certain time.Time // the lease cannot end before this
+	keys    map[string]struct{}
+}
+
+func (b *backend) openLease(ctx context.Context, ttl time.Duration) (*lease, error) {
+	ttl = min(ttl, clientv3.MaxLeaseTTL*time.Second/11*10)
+	return b.grantLease(ctx, ttl+max(ttl/10, leastSlack))
+}
+
+// grantLease rounds up to seconds. The server may raise the TTL further.
+func (b *backend) grantLease(ctx context.Context, ttl time.Duration) (*lease, error) {
+	sent := time.Now()
+	reply, err := request(ctx, b, requestTimeout, func(ctx context.Context) (*clientv3.LeaseGrantResponse, error) {
+		return b.client.Grant(ctx, int64((ttl-1)/time.Second+1))
+	})
+	if err != nil {
+		return nil, err
+	}
+	granted := time.Duration(reply.TTL) * time.Second
+	return &lease{
+		backend: b, id: reply.ID, granted: granted, certain: sent.Add(granted), keys: map[string]struct{}{},
+		void: fmt.Sprintf("%s%%void-%x", b.prefix, reply.ID), refreshing: make(chan struct{}, 1),
+	}, nil
+}
+
+func (l *lease) TTL() time.Duration { return l.granted - max(l.granted/11, leastSlack) }
+
+func (l *lease) Retired() bool { return l.retired.Load() || !l.lastsTo(time.Now().Add(leastSlack)) }
+
+func (l *lease) End(bool) {}
+
+// patience is how long a renewal waits for one member before it may try another.
+func (l *lease) patience() time.Duration { return min(max(l.granted/4, time.Second), requestTimeout) }
+
+func (l *lease) lastsTo(deadline time.Time) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return !l.certain.Before(deadline)
+}
+
+// prolong makes the lease last for TTL from since. Callers share keep-alives.
+func (l *lease) prolong(ctx context.Context, since time.Time) error {
+	deadline := since.Add(l.TTL())
+	if l.lastsTo(deadline) {
+		return nil
+	}
+	select {
+	case l.refreshing <- struct{}{}:
+		defer func() { <-l.refreshing }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if l.lastsTo(deadline) {
+		return nil
+	}
+	sent := time.Now()
+	reply, err := request(ctx, l.backend, l.patience(), func(ctx context.Context) (*clientv3.LeaseKeepAliveResponse, error) {
+		return l.backend.client.KeepAliveOnce(ctx, l.id)
+	})
+	if err != nil {
+		return l.failed(err)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.certain = sent.Add(time.Duration(reply.TTL) * time.Second)
+	if l.certain.Before(deadline) {
+		l.retired.Store(true)
+		return store.Unavailable(errors.New("etcd: the lease was shortened"))
+	}
+	return nil
+}
+
+// failed turns the news that the lease has ended into ErrLost.
+func (l *lease) failed(err error) error {
+	if !errors.Is(err, rpctypes.ErrLeaseNotFound) {
+		return err
+	}
+	l.retired.Store(true)
+	return fmt.Errorf("%w: its etcd lease has ended", store.ErrLost)
+}
+
+// reserve returns a key in directory that no other claim uses now. Keys are used
+// again, because etcd's index keeps a deleted key until compaction, and every
+// listing of the directory would walk past all of them.
+func (l *lease) reserve(directory string) string {
+	stem := directory + strconv.FormatInt(int64(l.id), 16) + "-"
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for slot := 0; ; slot++ {
+		key := stem + strconv.Itoa(slot)
+		if _, taken := l.keys[key]; !taken {
+			l.keys[key] = struct{}{}
+			return key
+		}
+	}
+}
+
+// free gives back a key. If the key may still exist, or a request about it is
+// unanswered, the lease must be retired first.
+func (l *lease) free(key string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.keys, key)
+}

@@ -1,0 +1,76 @@
+package etcdstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/holdfast-lock/holdfast/internal/recipe"
+	"github.com/holdfast-lock/holdfast/store"
+)
+
+var errVoid = fmt.Errorf("%w: its etcd lease takes no more claims", store.ErrLost)
+
+// write is one claim's operations in a shared transaction.
+type write struct {
+	ops []clientv3.Op
+	// A write that joins the line of name puts a key on lease.
+	name  string
+	lease *lease
+
+	replies []*pb.ResponseOp
+	err     error
+}
+
+func (w *write) Joins() string { return w.name }
+
+func (b *backend) submit(ctx context.Context, w *write) error {
+	if err := recipe.Submit(ctx, b.writes, w); err != nil {
+		return err
+	}
+	return w.err
+}
+
+func (b *backend) flush(ctx context.Context, writes []*write) {
+	recipe.Flush(writes, func(writes []*write) []*write { return b.commit(ctx, writes) })
+}
+
+func (b *backend) commit(ctx context.Context, writes []*write) (innocent []*write) {
+	var leases []*lease
+	var conditions []clientv3.Cmp
+	ops := make([]clientv3.Op, 0, 2*len(writes))
+	for _, w := range writes {
+		ops = append(ops, w.ops...)
+		if w.lease != nil && !slices.Contains(leases, w.lease) {
+			leases = append(leases, w.lease)
+			conditions = append(conditions, absent(w.lease.void))
+		}
+	}
+	b.hooks.Batch(len(writes))
+	reply, err := b.txn(ctx, conditions, ops...)
+	if err == nil && !reply.Succeeded {
+		err = errVoid
+	}
+	if err != nil && len(writes) > 1 && !unanswered(err) {
+		return writes
+	}
+	next := 0
+	for _, w := range writes {
+		if w.err = err; err == nil {
+			w.replies = reply.Responses[next : next+len(w.ops)]
+			next += len(w.ops)
+		}
+	}
+	return nil
+}
+
+// unanswered reports whether a request that failed with err may yet take effect.
+func unanswered(err error) bool {
+	return errors.Is(err, store.ErrUnavailable) || errors.Is(err, store.ErrClosed) || errors.Is(err, context.Canceled)
+}
+
+func absent(key string) clientv3.Cmp { return clientv3.Compare(clientv3.CreateRevision(key), "=", 0) }

@@ -1,0 +1,169 @@
+package recipe
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/holdfast-lock/holdfast/store"
+)
+
+// idleLife is how long an unused session is kept, give or take as much again.
+const idleLife = 30 * time.Second
+
+// Session is a ZooKeeper session or an etcd lease.
+type Session interface {
+	// TTL is the longest that the session can be proved to last.
+	TTL() time.Duration
+	// Retired reports whether it takes no more claims.
+	Retired() bool
+	// End stops it in bounded time. Unless it is unused, it must be left to lapse
+	// on the server, since its holders count on their whole TTL.
+	End(unused bool)
+}
+
+// Sessions shares one session among the claims that have about the same TTL.
+type Sessions[S Session] struct {
+	open    func(ctx context.Context, ttl time.Duration) (S, error)
+	ctx     context.Context
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+
+	mu      sync.Mutex
+	all     []*pooled[S]
+	opening *opening // one at a time, so that a crowd opens few
+}
+
+type pooled[S Session] struct {
+	session S
+	asked   time.Duration
+	users   int
+	idle    bool // it has had no user since the timer was set
+	timer   *time.Timer
+}
+
+type opening struct {
+	done chan struct{}
+	err  error
+}
+
+// NewSessions returns a pool. Open must return in bounded time.
+func NewSessions[S Session](open func(ctx context.Context, ttl time.Duration) (S, error)) *Sessions[S] {
+	p := &Sessions[S]{open: open}
+	p.ctx, p.cancel = context.WithCancel(context.Background())
+	return p
+}
+
+// serves reports whether the session is within a quarter of what a new one for
+// ttl would be, given how the server bent the TTL that it was asked for.
+func (e *pooled[S]) serves(ttl time.Duration) bool {
+	granted := e.session.TTL()
+	return ttl == AnyTTL || ttl <= max(e.asked, granted) && ttl >= min(e.asked, granted)/5*4
+}
+
+// AnyTTL asks for whichever session is at hand.
+const AnyTTL time.Duration = 0
+
+// Get returns a session for ttl, and a function to call once when done with it.
+func (p *Sessions[S]) Get(ctx context.Context, ttl time.Duration) (session S, done func(), err error) {
+	for {
+		e, pending, err := p.find(ttl)
+		if err != nil {
+			return session, nil, err
+		}
+		if e != nil {
+			return e.session, func() { p.put(e) }, nil
+		}
+		select {
+		case <-pending.done:
+			err = pending.err
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+		if err != nil {
+			return session, nil, err
+		}
+	}
+}
+
+func (p *Sessions[S]) find(ttl time.Duration) (*pooled[S], *opening, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.ctx.Err() != nil {
+		return nil, nil, store.ErrClosed
+	}
+	for _, e := range p.all {
+		if e.serves(ttl) && !e.session.Retired() {
+			e.users++
+			e.idle = false
+			return e, nil, nil
+		}
+	}
+	if p.opening == nil {
+		if ttl == AnyTTL {
+			ttl = idleLife
+		}
+		p.opening = &opening{done: make(chan struct{})}
+		p.running.Go(func() { p.add(ttl) })
+	}
+	return nil, p.opening, nil
+}
+
+func (p *Sessions[S]) add(ttl time.Duration) {
+	session, err := p.open(p.ctx, ttl)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.opening.err = err
+	close(p.opening.done)
+	p.opening = nil
+	if err != nil {
+		return
+	}
+	e := &pooled[S]{session: session, asked: ttl}
+	e.timer = time.AfterFunc(idleLife, func() { p.sweep(e) })
+	p.all = append(p.all, e)
+	if p.ctx.Err() != nil {
+		p.end(e)
+	}
+}
+
+func (p *Sessions[S]) put(e *pooled[S]) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if e.users--; e.users == 0 && e.session.Retired() {
+		p.end(e)
+	}
+}
+
+func (p *Sessions[S]) sweep(e *pooled[S]) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if e.idle {
+		p.end(e)
+	} else if p.ctx.Err() == nil {
+		e.idle = e.users == 0
+		e.timer.Reset(idleLife)
+	}
+}
+
+// end needs p.mu.
+func (p *Sessions[S]) end(e *pooled[S]) {
+	if i := slices.Index(p.all, e); i >= 0 {
+		p.all = slices.Delete(p.all, i, i+1)
+		e.timer.Stop()
+		unused := e.users == 0
+		p.running.Go(func() { e.session.End(unused) })
+	}
+}
+
+// Close ends every session.
+func (p *Sessions[S]) Close() {
+	p.mu.Lock()
+	p.cancel()
+	for len(p.all) > 0 {
+		p.end(p.all[0])
+	}
+	p.mu.Unlock()
+	p.running.Wait()
+}

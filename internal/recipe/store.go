@@ -1,0 +1,169 @@
+package recipe
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/holdfast-lock/holdfast/internal/interrupt"
+	"github.com/holdfast-lock/holdfast/store"
+)
+
+const (
+	// reapPause is the time between attempts to remove a lapsed claim.
+	reapPause = 500 * time.Millisecond
+	// reapTimeout bounds one such attempt.
+	reapTimeout = 5 * time.Second
+)
+
+// Store is a [store.Store] over a [Backend].
+type Store struct {
+	backend Backend
+	logger  *slog.Logger
+	ctx     context.Context // ends at Close
+	cancel  context.CancelFunc
+
+	mu     sync.Mutex
+	places map[string]*place // by claim ID
+}
+
+// New returns a Store that owns backend.
+func New(backend Backend) *Store {
+	s := &Store{backend: backend, logger: slog.New(slog.DiscardHandler), places: map[string]*place{}}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	return s
+}
+
+// Attach implements [store.Store].
+func (s *Store) Attach(hooks store.Hooks) {
+	s.logger = hooks.Logger
+	s.backend.Attach(hooks)
+}
+
+// Acquire implements [store.Store].
+func (s *Store) Acquire(ctx context.Context, c *store.Claim) (store.State, error) {
+	return s.call(ctx, c, true, func(p *place) (store.State, error) { return p.acquire(ctx) })
+}
+
+// Renew implements [store.Store].
+func (s *Store) Renew(ctx context.Context, c *store.Claim, ttl, keep time.Duration) (store.State, error) {
+	return s.call(ctx, c, false, func(p *place) (store.State, error) { return p.renew(ctx, ttl, keep) })
+}
+
+// Release implements [store.Store].
+func (s *Store) Release(ctx context.Context, c *store.Claim, keep time.Duration) error {
+	keepUntil := time.Now().Add(keep)
+	_, err := s.call(ctx, c, false, func(p *place) (store.State, error) {
+		p.granted, p.keepUntil = false, keepUntil
+		p.expireAt(time.Now().Add(reapPause))
+		return store.State{}, p.leave(ctx)
+	})
+	return err
+}
+
+// call runs f in the claim's turn. The turn lasts until f returns, even if ctx
+// ends first, so a Release never overtakes the Acquire that it must undo.
+func (s *Store) call(ctx context.Context, c *store.Claim, create bool, f func(*place) (store.State, error)) (store.State, error) {
+	return interrupt.Call(ctx, func() (store.State, error) {
+		p, err := s.takeTurn(ctx, c, create)
+		if err != nil {
+			return store.State{}, err
+		}
+		defer s.endTurn(p)
+		return f(p)
+	})
+}
+
+func (s *Store) takeTurn(ctx context.Context, c *store.Claim, create bool) (*place, error) {
+	for {
+		p, err := s.find(ctx, c, create)
+		if err != nil {
+			return nil, err
+		}
+		select {
+		case p.turn <- struct{}{}:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+		if !p.forgotten {
+			return p, nil
+		}
+		<-p.turn
+	}
+}
+
+func (s *Store) find(ctx context.Context, c *store.Claim, create bool) (*place, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p := s.places[c.ID]
+	switch {
+	case s.ctx.Err() != nil:
+		return nil, store.ErrClosed
+	case ctx.Err() != nil: // the caller has gone, and its Release may have been here
+		return nil, ctx.Err()
+	case p != nil:
+		return p, nil
+	case !create:
+		return nil, store.ErrLost
+	}
+	p = &place{store: s, claim: c, turn: make(chan struct{}, 1)}
+	// Until an answer says otherwise, the claim may leave a node for this long.
+	p.expiry = time.Now().Add(max(c.TTL, leastPlace))
+	p.timer = time.AfterFunc(time.Until(p.expiry), func() { s.reap(p) })
+	s.places[c.ID] = p
+	return p, nil
+}
+
+func (s *Store) endTurn(p *place) {
+	if p.ticket == nil && !p.forgotten {
+		p.forgotten = true
+		p.timer.Stop()
+		s.mu.Lock()
+		delete(s.places, p.claim.ID)
+		s.mu.Unlock()
+	}
+	<-p.turn
+}
+
+// reap removes a claim whose time is up.
+func (s *Store) reap(p *place) {
+	select {
+	case p.turn <- struct{}{}:
+	case <-s.ctx.Done():
+		return
+	}
+	defer s.endTurn(p)
+	if p.ticket == nil || s.ctx.Err() != nil {
+		return
+	}
+	if time.Now().Before(p.expiry) {
+		p.expireAt(p.expiry)
+		return
+	}
+	ctx, cancel := context.WithTimeout(s.ctx, reapTimeout)
+	defer cancel()
+	p.granted = false
+	switch err := p.leave(ctx); {
+	case p.ticket == nil:
+	case errors.Is(err, store.ErrUnavailable) || ctx.Err() != nil:
+		p.expireAt(time.Now().Add(reapPause))
+	default:
+		s.logger.Warn("holdfast: a claim cannot be removed, and will end with its session", "name", p.claim.Name, "error", err)
+		p.ticket.Done(false)
+		p.ticket = nil
+	}
+}
+
+// Close implements [store.Store]. Claims that remain end with their sessions.
+func (s *Store) Close() error {
+	s.cancel()
+	s.mu.Lock()
+	for _, p := range s.places {
+		p.timer.Stop()
+	}
+	s.mu.Unlock()
+	s.backend.Close()
+	return nil
+}

@@ -1,0 +1,126 @@
+package testserver
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+// ZooKeeperServer is one ZooKeeper process.
+type ZooKeeperServer struct {
+	*Process
+	Addr string
+}
+
+// Java returns a command that runs a light JVM with one of Debian's jars.
+func Java(t TB, install, jar string, args ...string) *exec.Cmd {
+	t.Helper()
+	jar = filepath.Join("/usr/share/java", jar)
+	if _, err := os.Stat(jar); err != nil {
+		Missing(t, jar, install)
+	}
+	return exec.Command(Find(t, install, "java"), append([]string{
+		"-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-Djava.net.preferIPv4Stack=true",
+		"-cp", jar + ":/usr/share/java/slf4j-simple.jar", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error",
+	}, args...)...)
+}
+
+// ZooKeeper starts a standalone server that grants sessions from 200 ms to
+// 40 s. A setting is a line of zoo.cfg, such as "maxSessionTimeout=4000", or a
+// JVM flag, such as "-Dzookeeper.extendedTypesEnabled=true".
+func ZooKeeper(t TB, settings ...string) *ZooKeeperServer {
+	t.Helper()
+	return ZooKeeperEnsemble(t, 1, settings...)[0]
+}
+
+// ZooKeeperEnsemble starts size servers and waits until all of them serve.
+func ZooKeeperEnsemble(t TB, size int, settings ...string) []*ZooKeeperServer {
+	t.Helper()
+	config := []string{
+		"tickTime=100", "maxSessionTimeout=40000", "initLimit=300", "syncLimit=30", "maxClientCnxns=0",
+		"admin.enableServer=false", "4lw.commands.whitelist=srvr,wchs,cons", "preAllocSize=4096",
+		"clientPortAddress=127.0.0.1", "metricsProvider.className=org.apache.zookeeper.metrics.impl.NullMetricsProvider",
+	}
+	flags := []string{"-Dzookeeper.jmx.log4j.disable=true"}
+	for _, setting := range settings {
+		if strings.HasPrefix(setting, "-") {
+			flags = append(flags, setting)
+		} else {
+			config = append(config, setting)
+		}
+	}
+	for id := 1; size > 1 && id <= size; id++ {
+		config = append(config, fmt.Sprintf("server.%d=%s:%d", id, Address(FreePort(t)), FreePort(t)))
+	}
+	servers := make([]*ZooKeeperServer, size)
+	for i := range servers {
+		dir, port := t.TempDir(), FreePort(t)
+		file := filepath.Join(dir, "zoo.cfg")
+		writeFile(t, file, fmt.Sprintf("%s\ndataDir=%s\nclientPort=%d\n", strings.Join(config, "\n"), dir, port))
+		writeFile(t, filepath.Join(dir, "myid"), fmt.Sprint(i+1))
+		command := func() *exec.Cmd {
+			return Java(t, "zookeeper", "zookeeper.jar", append(flags, "org.apache.zookeeper.server.quorum.QuorumPeerMain", file)...)
+		}
+		s := &ZooKeeperServer{Addr: Address(port)}
+		ready := s.Serving
+		if size > 1 {
+			ready = func() error { return nil } // a member serves only once it has a quorum
+		}
+		s.Process = Start(t, command, ready)
+		servers[i] = s
+	}
+	for _, s := range servers {
+		Await(t, "a ZooKeeper leader", s.Serving)
+	}
+	return servers
+}
+
+// Ask sends a four-letter command and returns the answer.
+func (s *ZooKeeperServer) Ask(command string) (string, error) {
+	conn, err := net.Dial("tcp", s.Addr)
+	if err != nil {
+		return "", err
+	}
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(time.Second))
+	if _, err := io.WriteString(conn, command); err != nil {
+		return "", err
+	}
+	answer, err := io.ReadAll(conn)
+	return string(answer), err
+}
+
+// Serving returns nil if the server takes clients.
+func (s *ZooKeeperServer) Serving() error {
+	answer, err := s.Ask("srvr")
+	if err == nil && !strings.Contains(answer, "Mode: ") {
+		return fmt.Errorf("%s answers %q", s.Addr, answer)
+	}
+	return err
+}
+
+// Leads reports whether the server is the leader of an ensemble.
+func (s *ZooKeeperServer) Leads() bool {
+	answer, _ := s.Ask("srvr")
+	return strings.Contains(answer, "Mode: leader")
+}
+
+func writeFile(t TB, path, text string) {
+	t.Helper()
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatalf("%v", err)
+	}
+}
+
+func listens(addr string) error {
+	conn, err := net.Dial("tcp", addr)
+	if err != nil {
+		return err
+	}
+	return conn.Close()
+}

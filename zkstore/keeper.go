@@ -1,0 +1,97 @@
+package zkstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/holdfast-lock/holdfast/store"
+)
+
+// A keeper is a TTL node with the sequence number of its claim, so it holds the
+// claim's place after a release or a crash. The server sweeps such nodes only
+// about once a minute; a contender removes one as soon as its time is up.
+
+const (
+	// keepSlack lets one keeper cover the Renews and the Release of its grant,
+	// which count from a moment later.
+	keepSlack = 100 * time.Millisecond
+	// longestKeep is the most that a TTL node can have.
+	longestKeep = (1<<40 - 1) * time.Millisecond
+)
+
+var errNoTTLNodes = fmt.Errorf("%w: AtLeast needs TTL nodes: start ZooKeeper with extendedTypesEnabled=true", store.ErrUnsupported)
+
+// keep makes the claim's place outlast the session for d.
+func (t *ticket) keep(ctx context.Context, d time.Duration) error {
+	now := time.Now()
+	if d == 0 || !t.keptUntil.Before(now.Add(d)) {
+		return nil
+	}
+	if d > longestKeep-keepSlack {
+		return fmt.Errorf("%w: ZooKeeper keeps a node for at most %v", store.ErrUnsupported, longestKeep)
+	}
+	record, err := t.record(ctx)
+	if err != nil {
+		return err
+	}
+	l, err := t.link(ctx)
+	if err != nil {
+		return err
+	}
+	d = (d + keepSlack).Truncate(time.Millisecond)
+	record.Fence, t.unsure = t.fence, true
+	node := t.dir + "/" + t.layout.stem(t.claim, d) + t.path[len(t.path)-sequenceDigits:]
+	_, err = l.CreateTTL(node, record.Bytes(), zk.FlagTTL, t.acl, d)
+	if errors.Is(err, zk.ErrNodeExists) { // an earlier attempt made it, and its time has begun
+		_, err = l.Set(node, record.Bytes(), -1)
+	}
+	if err == nil {
+		t.keptUntil = now.Add(d)
+	}
+	return lostIfGone(l.sort(err))
+}
+
+// serverClock is a reading of the leader's clock, and a time when it was past.
+type serverClock struct {
+	millis int64
+	seen   time.Time
+}
+
+// now is never ahead of the leader's clock, and not far behind it.
+func (s *session) now(ctx context.Context) (time.Time, error) {
+	read := func() serverClock {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return s.clock
+	}
+	var err error
+	if time.Since(read().seen) > time.Minute {
+		err = s.submit(ctx, &write{stamped: true})
+	}
+	clock := read()
+	return time.UnixMilli(clock.millis).Add(time.Since(clock.seen)), err
+}
+
+// timeLeft returns how long a keeper lasts, and removes it if that is no time.
+func (s *session) timeLeft(ctx context.Context, l *link, node string, keep time.Duration) (time.Duration, error) {
+	exists, stat, err := l.Exists(node)
+	if err != nil || !exists {
+		return 0, l.sort(err)
+	}
+	now, err := s.now(ctx)
+	if left := time.UnixMilli(stat.Mtime + 1).Add(keep).Sub(now); err != nil || left > 0 {
+		return left, err
+	}
+	switch err := l.Delete(node, stat.Version); {
+	case errors.Is(err, zk.ErrBadVersion):
+		return keep, nil
+	case errors.Is(err, zk.ErrNoNode):
+		return 0, nil
+	default:
+		return 0, l.sort(err)
+	}
+}

@@ -1,0 +1,211 @@
+package zkstore
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/holdfast-lock/holdfast/internal/batch"
+	"github.com/holdfast-lock/holdfast/store"
+)
+
+// reconnectPause is the time between rounds of the servers.
+const reconnectPause = 100 * time.Millisecond
+
+var errSessionEnded = fmt.Errorf("%w: its ZooKeeper session has ended", store.ErrLost)
+
+// silence is how long a server may say nothing before another is tried.
+func silence(timeout time.Duration) time.Duration {
+	return min(max(timeout/4, 2*time.Second), 5*time.Second)
+}
+
+// session is one ZooKeeper session, over one link after another.
+type session struct {
+	*backend
+	terms   terms
+	writes  *batch.Batcher[*write]
+	ctx     context.Context // ends with the session
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+	retired atomic.Bool
+
+	mu      sync.Mutex
+	current *link         // the latest, which may be dead
+	outage  error         // why the last round of the servers failed
+	changed chan struct{} // closed after each round
+	certain time.Time     // the session cannot end before this
+	clock   serverClock
+}
+
+func (b *backend) openSession(ctx context.Context, ttl time.Duration) (*session, error) {
+	if b.invalid != nil {
+		return nil, b.invalid
+	}
+	l, server, err := b.connectAny(ctx, rand.IntN(len(b.servers)), terms{TimeoutMillis: int32(timeoutFor(ttl).Milliseconds())})
+	if err != nil {
+		return nil, err
+	}
+	s := &session{backend: b, terms: l.socket.granted, current: l, changed: make(chan struct{})}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s.writes = batch.New(batching, s.flush)
+	s.running.Go(func() { s.run(l, server) })
+	if s.TTL() < ttl {
+		b.hooks.Logger.Info("holdfast: ZooKeeper's maxSessionTimeout shortens the TTL", "asked", ttl, "granted", s.TTL())
+	}
+	return s, nil
+}
+
+// connectAny tries each server once, from the one at first.
+func (b *backend) connectAny(ctx context.Context, first int, asked terms) (l *link, server int, err error) {
+	for i := range b.servers {
+		server = (first + i) % len(b.servers)
+		l, err = b.connect(ctx, b.servers[server], asked)
+		if err == nil || errors.Is(err, errExpired) {
+			break
+		}
+	}
+	if err == nil {
+		return l, server, nil
+	}
+	err = fmt.Errorf("zookeeper: %w", err)
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted || errors.Is(err, zk.ErrAuthFailed) {
+		return nil, 0, err
+	}
+	return nil, 0, store.Unavailable(err)
+}
+
+// run keeps the session until it ends.
+func (s *session) run(l *link, server int) {
+	defer s.cancel()
+	for l != nil {
+		heard := s.beat(l)
+		s.running.Go(l.Close)
+		l.fireAll()
+		l, server = s.resume(server+1, heard.Add(s.terms.timeout()))
+	}
+}
+
+// beat keeps the link in use until it dies, and returns when it last answered.
+func (s *session) beat(l *link) (heard time.Time) {
+	defer context.AfterFunc(s.ctx, l.cut)()
+	ticker := time.NewTicker(s.terms.timeout() / beatsPerTimeout)
+	defer ticker.Stop()
+	for heard = time.Now(); ; {
+		select {
+		case <-l.dead:
+			return heard
+		case <-ticker.C:
+		}
+		sent, watchdog := time.Now(), time.AfterFunc(silence(s.terms.timeout()), l.cut)
+		// An ACL may hide the root, but a refusal is an answer too.
+		if _, _, err := l.Exists("/"); !errors.Is(l.sort(err), store.ErrUnavailable) {
+			heard = time.Now()
+			l.proof.answered(beat{sent, heard})
+		}
+		watchdog.Stop()
+	}
+}
+
+// resume returns nil if the session has expired, or was out of reach until giveUp.
+// No grant is trusted by then, and the server ends a session that is not resumed.
+func (s *session) resume(first int, giveUp time.Time) (*link, int) {
+	ctx, cancel := context.WithDeadline(s.ctx, giveUp)
+	defer cancel()
+	for ctx.Err() == nil {
+		l, server, err := s.connectAny(ctx, first, s.terms)
+		if errors.Is(err, errExpired) {
+			break
+		}
+		s.mu.Lock()
+		if s.outage = err; err == nil {
+			s.current = l
+		}
+		close(s.changed)
+		s.changed = make(chan struct{})
+		s.mu.Unlock()
+		if err == nil {
+			if l.proof.timeout < s.terms.timeout() {
+				s.cancel() // this server grants less than the session has promised
+			}
+			return l, server
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(reconnectPause):
+		}
+	}
+	return nil, 0
+}
+
+// link returns the session's link. If there is none, it waits for one round of the servers.
+func (s *session) link(ctx context.Context) (*link, error) {
+	for waited := false; ; waited = true {
+		s.mu.Lock()
+		l, outage, changed := s.current, s.outage, s.changed
+		s.mu.Unlock()
+		switch {
+		case s.ended():
+			return nil, errSessionEnded
+		case l.alive():
+			return l, nil
+		case waited && outage != nil:
+			return nil, outage
+		}
+		select {
+		case <-changed:
+		case <-s.ctx.Done():
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func (s *session) ended() bool { return s.ctx.Err() != nil }
+
+func (s *session) TTL() time.Duration { return provable(s.terms.timeout()) }
+
+func (s *session) Retired() bool { return s.retired.Load() || s.ended() }
+
+func (s *session) End(unused bool) {
+	s.mu.Lock()
+	l := s.current
+	s.mu.Unlock()
+	if unused && l.alive() {
+		l.Close()
+	}
+	s.cancel()
+	l.cut()
+	l.die() // a closed driver does not ask for another host
+	s.writes.Close()
+	s.running.Wait()
+}
+
+// prove makes sure that the session lasts for its TTL from since.
+func (s *session) prove(ctx context.Context, since time.Time) error {
+	for again := false; !s.lastsTo(since.Add(s.TTL())); again = true {
+		if again { // beats were missed, and the next must reach the leader first
+			select {
+			case <-time.After(s.terms.timeout() / beatsPerTimeout):
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
+		if err := s.submit(ctx, &write{stamped: true}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *session) lastsTo(deadline time.Time) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return !s.certain.Before(deadline)
+}

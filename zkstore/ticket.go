@@ -1,0 +1,220 @@
+package zkstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"path"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/holdfast-lock/holdfast/internal/recipe"
+	"github.com/holdfast-lock/holdfast/store"
+)
+
+// lastSequence is short of where the server's counter overflows and order is
+// lost. The counter starts again when the line drains and its directory goes.
+var lastSequence int64 = math.MaxInt32 - 1<<20
+
+var (
+	errDeleted  = fmt.Errorf("%w: its ZooKeeper node is gone", store.ErrLost)
+	errBroken   = fmt.Errorf("%w: it was broken", store.ErrLost)
+	errSequence = store.Unavailable(errors.New("zookeeper: the lock's directory has run out of sequence numbers, and must be empty and removed first"))
+)
+
+// ticket is one node of one claim.
+type ticket struct {
+	*session
+	done  func()
+	claim *store.Claim
+	dir   string
+
+	path  string // once the node is known to exist
+	fence int64
+	// founder means that the node was created together with its directory.
+	founder bool
+	// unsure means that the claim may have nodes besides path.
+	unsure bool
+	// keptUntil is when the claim's keepers end, at the earliest.
+	keptUntil time.Time
+}
+
+func (b *backend) Ticket(ctx context.Context, c *store.Claim) (recipe.Ticket, error) {
+	s, done, err := b.sessions.Get(ctx, c.TTL)
+	if err != nil {
+		return nil, err
+	}
+	return &ticket{session: s, done: done, claim: c, dir: b.directory(c.Name)}, nil
+}
+
+func (t *ticket) Key() string { return t.path }
+
+func (t *ticket) Fence() int64 { return t.fence }
+
+func (t *ticket) Join(ctx context.Context, ifEmpty bool) ([]recipe.Node, error) {
+	stem, data := t.dir+"/"+t.layout.stem(t.claim, 0), recipe.NewRecord(t.claim).Bytes()
+	for {
+		if !t.existing.has(t.dir) {
+			err := t.found(ctx, stem+"0000000000", data)
+			if !errors.Is(err, zk.ErrNodeExists) {
+				return []recipe.Node{{Key: t.path, Party: store.Party{Limit: t.claim.Limit}}}, err
+			}
+			t.existing.set(t.dir, true)
+		}
+		if ifEmpty {
+			return t.line(ctx, t.dir, true)
+		}
+		w := &write{name: t.claim.Name, stamped: true, ops: []any{
+			&zk.CreateRequest{Path: stem, Data: data, Acl: t.acl, Flags: zk.FlagEphemeralSequential},
+		}}
+		err := t.create(ctx, w)
+		if errors.Is(err, zk.ErrNoNode) {
+			t.existing.set(t.dir, false)
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		t.path = w.path
+		if c, _ := parseChild(path.Base(w.path)); len(w.path) != len(stem)+sequenceDigits || c.sequence > lastSequence {
+			_ = t.Leave(ctx, 0) // at once, so that the line can drain
+			return nil, errSequence
+		}
+		return t.Line(ctx)
+	}
+}
+
+// found creates the directory with the node in it, which then needs no listing.
+func (t *ticket) found(ctx context.Context, node string, data []byte) error {
+	directory := &zk.CreateRequest{Path: t.dir, Data: []byte(directoryMark), Acl: t.acl, Flags: zk.FlagContainer}
+	if t.layout == Kazoo {
+		directory.Data, directory.Flags = nil, zk.FlagPersistent
+	}
+	err := t.create(ctx, &write{name: t.claim.Name, stamped: true, container: t.layout != Kazoo, ops: []any{
+		directory, &zk.CreateRequest{Path: node, Data: data, Acl: t.acl, Flags: zk.FlagEphemeral},
+	}})
+	if err == nil {
+		t.path, t.founder = node, t.layout != Kazoo
+	}
+	return err
+}
+
+func (t *ticket) create(ctx context.Context, w *write) error {
+	err := t.submit(ctx, w)
+	if t.unsure = errors.Is(err, store.ErrUnavailable); err == nil {
+		t.fence = recipe.Fence(w.stamp.Mzxid)
+	}
+	return err
+}
+
+// Line needs no Sync: a server that lags shows only more nodes ahead.
+func (t *ticket) Line(ctx context.Context) ([]recipe.Node, error) { return t.line(ctx, t.dir, false) }
+
+func (t *ticket) Linger(context.Context) (time.Duration, error) { return t.TTL(), nil }
+
+func (t *ticket) Cover(ctx context.Context, since time.Time, _, keep time.Duration) (time.Duration, error) {
+	if err := t.keep(ctx, keep); err != nil {
+		return 0, err
+	}
+	return t.TTL(), t.prove(ctx, since)
+}
+
+// Check writes first, so that a server that lags cannot hide a break.
+func (t *ticket) Check(ctx context.Context) error {
+	if err := t.submit(ctx, &write{stamped: true}); err != nil {
+		return err
+	}
+	record, err := t.record(ctx)
+	if err == nil && record.Ending {
+		return errBroken
+	}
+	return err
+}
+
+func (t *ticket) record(ctx context.Context) (recipe.Record, error) {
+	l, err := t.link(ctx)
+	if err != nil {
+		return recipe.Record{}, err
+	}
+	data, _, err := l.Get(t.path)
+	return recipe.ParseRecord(data), lostIfGone(l.sort(err))
+}
+
+func lostIfGone(err error) error {
+	if errors.Is(err, zk.ErrNoNode) {
+		return errDeleted
+	}
+	return err
+}
+
+func (t *ticket) Watch(ctx context.Context, key string, fire func()) (func(), error) {
+	l, err := t.link(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if key == "" {
+		return l.watch(t.dir, true, fire)
+	}
+	return l.watch(key, false, fire)
+}
+
+// Touch changes only a node that is as it was created, so it cannot undo a break.
+func (t *ticket) Touch(ctx context.Context) error {
+	return t.submit(ctx, &write{ops: []any{&zk.SetDataRequest{Path: t.path, Data: recipe.NewRecord(t.claim).Bytes()}}})
+}
+
+func (t *ticket) Leave(ctx context.Context, keep time.Duration) error {
+	if t.path == "" && !t.unsure {
+		return nil
+	}
+	if t.ended() {
+		return t.leaveAfterSession(ctx, keep)
+	}
+	err := t.leave(ctx, keep)
+	if errors.Is(err, errSessionEnded) {
+		return t.leaveAfterSession(ctx, keep)
+	}
+	return err
+}
+
+func (t *ticket) leave(ctx context.Context, keep time.Duration) error {
+	if keep == 0 && t.unsure {
+		return t.purge(ctx, t.dir, t.claim.ID)
+	}
+	if err := t.keep(ctx, keep); err != nil {
+		return err
+	}
+	remove := &zk.DeleteRequest{Path: t.path, Version: -1}
+	if t.founder && keep == 0 {
+		err := t.submit(ctx, &write{ops: []any{remove, &zk.DeleteRequest{Path: t.dir, Version: -1}}})
+		if !errors.Is(err, zk.ErrNotEmpty) && !errors.Is(err, zk.ErrNoNode) {
+			return err
+		}
+	}
+	err := lostIfGone(t.submit(ctx, &write{ops: []any{remove}}))
+	if err == nil || errors.Is(err, errDeleted) {
+		t.tidy(ctx, t.dir)
+	}
+	return err
+}
+
+// leaveAfterSession clears up through another session. The server may not have
+// ended the old one yet, and keepers outlive it.
+func (t *ticket) leaveAfterSession(ctx context.Context, keep time.Duration) error {
+	if keep > 0 {
+		return errSessionEnded
+	}
+	_, err := withSession(ctx, t.backend, t.claim.TTL, func(s *session) (any, error) { return nil, s.purge(ctx, t.dir, t.claim.ID) })
+	if err == nil {
+		return errSessionEnded
+	}
+	return err
+}
+
+func (t *ticket) Done(left bool) {
+	if !left {
+		t.retired.Store(true)
+	}
+	t.done()
+}

@@ -1,0 +1,102 @@
+// Package zkstore keeps holdfast's locks in ZooKeeper.
+//
+// A claim is an ephemeral sequential node under ROOT/NAME, and the nodes form a
+// line in order of sequence. That is also the layout of Curator, kazoo and
+// go-zookeeper, so they and holdfast can exclude each other. A grant is trusted
+// within the session timeout that the server granted, from when the leader last
+// certainly heard of the session. Its fence comes from the node's zxid.
+package zkstore
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/holdfast-lock/holdfast/internal/recipe"
+	"github.com/holdfast-lock/holdfast/store"
+)
+
+// DefaultRoot holds the locks unless [Root] says otherwise.
+const DefaultRoot = "/holdfast"
+
+// Option configures a store.
+type Option func(*backend)
+
+// Root sets the node under which each name has its directory. It is created if
+// need be. The lock NAME is the one that other libraries call root/NAME.
+func Root(path string) Option { return func(b *backend) { b.root = path } }
+
+// Digest authenticates every session, and keeps the nodes that the store creates
+// to that user unless [ACL] says otherwise.
+func Digest(user, password string) Option {
+	return func(b *backend) { b.digest = []byte(user + ":" + password) }
+}
+
+// ACL sets who may use the nodes that the store creates. The default is the user
+// of [Digest] or, without one, everybody.
+func ACL(acl ...zk.ACL) Option { return func(b *backend) { b.acl = slices.Clone(acl) } }
+
+// TLS connects to the servers' secure ports.
+func TLS(config *tls.Config) Option { return func(b *backend) { b.tls = config } }
+
+// Interop names nodes so that another library's lock respects them. The default
+// is [CuratorMutex]. holdfast respects the nodes of all of them, whichever is set.
+func Interop(layout Layout) Option { return func(b *backend) { b.layout = layout } }
+
+// New returns a store on the ensemble at servers, each a host with an optional
+// port. It does no I/O; a bad argument makes every call fail and say why.
+//
+// The store opens its own sessions, one for each TTL in use, because the driver
+// does not tell what timeout a session of the caller's was granted.
+func New(servers []string, options ...Option) store.Store {
+	b := &backend{servers: zk.FormatServers(servers), root: DefaultRoot}
+	for _, option := range options {
+		option(b)
+	}
+	if len(b.acl) == 0 {
+		if b.acl = zk.WorldACL(zk.PermAll); b.digest != nil {
+			b.acl = zk.AuthACL(zk.PermAll)
+		}
+	}
+	b.invalid = b.validate()
+	b.root = strings.TrimSuffix(b.root, "/")
+	b.sessions = recipe.NewSessions(b.openSession)
+	return recipe.New(b)
+}
+
+type backend struct {
+	servers []string
+	root    string // without a final slash, so empty for "/"
+	digest  []byte
+	acl     []zk.ACL
+	tls     *tls.Config
+	layout  Layout
+	invalid error
+
+	hooks    store.Hooks
+	sessions *recipe.Sessions[*session]
+	existing hints
+}
+
+func (b *backend) validate() error {
+	if len(b.servers) == 0 {
+		return errors.New("zkstore: no servers given")
+	}
+	if b.layout < CuratorMutex || b.layout > Kazoo {
+		return fmt.Errorf("zkstore: unknown layout %d", b.layout)
+	}
+	segments := strings.Split(strings.TrimSuffix(b.root, "/"), "/")
+	illegal := func(s string) bool { return s == "" || s == "." || s == ".." || strings.ContainsFunc(s, refused) }
+	if !strings.HasPrefix(b.root, "/") || slices.ContainsFunc(segments[1:], illegal) || slices.Index(segments, reserved) == 1 {
+		return fmt.Errorf("zkstore: the root %q is not an absolute ZooKeeper path that clients may use", b.root)
+	}
+	return nil
+}
+
+func (b *backend) Attach(hooks store.Hooks) { b.hooks = hooks }
+
+func (b *backend) Close() { b.sessions.Close() }
