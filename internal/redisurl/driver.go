@@ -1,15 +1,12 @@
 package redisurl
 
 import (
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
-	"fmt"
-	"io/fs"
 	"net/url"
-	"os"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/holdfast-lock/holdfast/internal/urlpart"
 )
 
 // driver is what a URL says about connections.
@@ -19,9 +16,7 @@ type driver struct {
 	master                             string
 	database                           *int
 	passed                             url.Values // for go-redis to read
-
-	tls, plain, skipVerify                bool
-	caFile, certFile, keyFile, serverName string
+	tls                                urlpart.TLS
 }
 
 // driverURL is a URL with only a query, for go-redis's parsers. Nothing dials its host.
@@ -53,15 +48,8 @@ func (d *driver) pass(name, value string) error {
 	return nil
 }
 
-func (d *driver) setTLS(value string) error {
-	var on bool
-	err := flag(&on)(value)
-	d.tls, d.plain = d.tls || on, !on
-	return err
-}
-
 func (d *driver) connector(kind Kind) (func(addrs []string) redis.UniversalClient, error) {
-	security, err := d.tlsConfig()
+	security, err := d.tls.Config()
 	if err != nil {
 		return nil, err
 	}
@@ -95,49 +83,4 @@ func (d *driver) connector(kind Kind) (func(addrs []string) redis.UniversalClien
 			return redis.NewClient(&o)
 		}, err
 	}
-}
-
-// tlsConfig is nil for plain connections. Any TLS setting turns TLS on, so
-// that none is ever ignored. With no server name, each host is checked as dialled.
-func (d *driver) tlsConfig() (*tls.Config, error) {
-	wanted := d.tls || d.skipVerify || d.caFile+d.certFile+d.keyFile+d.serverName != ""
-	switch {
-	case !wanted:
-		return nil, nil
-	case d.plain:
-		return nil, errors.New("tls=false contradicts the scheme or another TLS parameter")
-	case (d.certFile == "") != (d.keyFile == ""):
-		return nil, errors.New("tls_cert and tls_key must be given together")
-	}
-	config := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: d.serverName, InsecureSkipVerify: d.skipVerify}
-	if d.caFile != "" {
-		authorities, err := readFile("tls_ca", d.caFile)
-		if err != nil {
-			return nil, err
-		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(authorities) {
-			return nil, errors.New("the file of tls_ca holds no PEM certificate")
-		}
-	}
-	if d.certFile != "" {
-		certificate, certErr := readFile("tls_cert", d.certFile)
-		key, keyErr := readFile("tls_key", d.keyFile)
-		if err := errors.Join(certErr, keyErr); err != nil {
-			return nil, err
-		}
-		pair, err := tls.X509KeyPair(certificate, key)
-		if err != nil {
-			return nil, fmt.Errorf("tls_cert and tls_key: %w", err)
-		}
-		config.Certificates = []tls.Certificate{pair}
-	}
-	return config, nil
-}
-
-func readFile(parameter, path string) ([]byte, error) {
-	content, err := os.ReadFile(path)
-	if failure, ok := errors.AsType[*fs.PathError](err); ok {
-		return nil, fmt.Errorf("the file of %s: %w", parameter, failure.Err)
-	}
-	return content, err
 }

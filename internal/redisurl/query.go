@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/holdfast-lock/holdfast/internal/urlpart"
 )
 
 // parameter reads one value of the query.
@@ -19,24 +21,22 @@ type parameter struct {
 
 func parameters(c *Config, d *driver) map[string]parameter {
 	notRedlock, sentinel, redlock := []Kind{Single, Sentinel, Cluster}, []Kind{Sentinel}, []Kind{Redlock}
-	return map[string]parameter{
+	known := map[string]parameter{
 		"prefix":         {nil, func(value string) error { c.Prefix = &value; return nil }},
-		"allow_eviction": {nil, flag(&c.AllowEviction)},
-		"interop":        {nil, flag(&c.Interop)},
+		"allow_eviction": {nil, urlpart.Flag(&c.AllowEviction)},
+		"interop":        {nil, urlpart.Flag(&c.Interop)},
 		"replicas":       {notRedlock, count(&c.Replicas)},
 		"max_ttl":        {redlock, duration(&c.MaxTTL)},
 		"node_timeout":   {redlock, duration(&c.NodeTimeout)},
 
 		"db":                {nil, func(value string) error { return d.setDatabase(strings.TrimSpace(value), c.Kind) }},
-		"sentinel_username": {sentinel, text(&d.sentinelUsername)},
-		"sentinel_password": {sentinel, text(&d.sentinelPassword)},
-		"tls":               {nil, d.setTLS},
-		"tls_ca":            {nil, text(&d.caFile)},
-		"tls_cert":          {nil, text(&d.certFile)},
-		"tls_key":           {nil, text(&d.keyFile)},
-		"tls_server_name":   {nil, text(&d.serverName)},
-		"skip_verify":       {nil, flag(&d.skipVerify)},
+		"sentinel_username": {sentinel, urlpart.Text(&d.sentinelUsername)},
+		"sentinel_password": {sentinel, urlpart.Text(&d.sentinelPassword)},
 	}
+	for name, set := range d.tls.Parameters() {
+		known[name] = parameter{nil, set}
+	}
+	return known
 }
 
 func readQuery(rawQuery string, c *Config, d *driver) error {
@@ -78,29 +78,6 @@ func unknownParameter(name string, query url.Values, known map[string]parameter)
 	}
 	return fmt.Errorf("%s is unknown; there are %s, and go-redis's connection settings",
 		which, strings.Join(slices.Sorted(maps.Keys(known)), ", "))
-}
-
-func text(target *string) func(string) error {
-	return func(value string) error {
-		if *target = value; value == "" {
-			return errors.New("it is empty")
-		}
-		return nil
-	}
-}
-
-func flag(target *bool) func(string) error {
-	return func(value string) error {
-		switch strings.ToLower(strings.TrimSpace(value)) {
-		case "true", "1", "yes", "on":
-			*target = true
-		case "false", "0", "no", "off":
-			*target = false
-		default:
-			return errors.New("it must be true or false")
-		}
-		return nil
-	}
 }
 
 func count(target **int) func(string) error {

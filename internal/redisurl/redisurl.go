@@ -6,10 +6,8 @@
 package redisurl
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"net"
 	"net/url"
 	"slices"
 	"strconv"
@@ -19,6 +17,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/holdfast-lock/holdfast"
+	"github.com/holdfast-lock/holdfast/internal/urlpart"
 )
 
 // Kind is the shape of a deployment.
@@ -107,11 +106,11 @@ func parse(rawURL string) (*Config, error) {
 		return nil, errors.New("it must start with redis://, rediss://, redis+sentinel://, redis+cluster:// or redlock://")
 	}
 	config := &Config{Kind: scheme.kind}
-	u, err := split(rest)
+	u, err := urlpart.Split(rest)
 	if err == nil {
 		config.Addrs, err = addresses(u.Host, scheme.kind)
 	}
-	d := driver{tls: scheme.tls}
+	d := driver{tls: urlpart.TLS{On: scheme.tls}}
 	if err == nil {
 		err = d.readPath(u.EscapedPath(), scheme.kind)
 	}
@@ -127,62 +126,21 @@ func parse(rawURL string) (*Config, error) {
 	return config, err
 }
 
-var errEncoding = errors.New("any @ / ? # % or space inside a password or another part must be percent-encoded")
-
-// split is url.Parse for what follows the scheme, with a list of hosts in Host.
-func split(rest string) (*url.URL, error) {
-	rest, ok := strings.CutPrefix(rest, "//")
-	if !ok {
-		return nil, errors.New("// must follow the scheme")
-	}
-	end := strings.IndexAny(rest+"/", "/?")
-	authority, tail := rest[:end], rest[end:]
-	// A later @ ends a password whose start would be taken for the host.
-	if strings.Contains(tail, "@") || strings.Contains(rest, "#") {
-		return nil, errEncoding
-	}
-	at := strings.LastIndex(authority, "@") + 1
-	user, hosts := authority[:at], authority[at:]
-	if _, after, _ := strings.Cut(user, "@"); strings.Contains(after, ",") {
-		return nil, fmt.Errorf("one user and password serve all hosts, and %w", errEncoding)
-	}
-	u, err := url.Parse("redis://" + user + "hosts" + tail)
-	if err != nil {
-		return nil, errEncoding
-	}
-	u.Host = hosts
-	return u, nil
-}
-
 func addresses(hosts string, kind Kind) ([]string, error) {
-	if strings.TrimSpace(hosts) == "" {
-		return nil, errors.New("it names no host")
-	}
 	defaultPort := "6379"
 	if kind == Sentinel {
 		defaultPort = "26379"
 	}
-	var addrs []string
-	for host := range strings.SplitSeq(hosts, ",") {
-		position := len(addrs) + 1
-		u, err := url.Parse("//" + strings.TrimSpace(host))
-		if err != nil || u.Hostname() == "" || strings.Contains(u.Hostname(), ":") && !strings.HasPrefix(u.Host, "[") {
-			return nil, fmt.Errorf("host %d is not a name or address with an optional port", position)
+	addrs, err := urlpart.Addresses(hosts, defaultPort)
+	for i, address := range addrs {
+		if kind == Redlock && slices.ContainsFunc(addrs[:i], func(other string) bool { return strings.EqualFold(other, address) }) {
+			return nil, fmt.Errorf("host %d is listed twice, and would vote twice", i+1)
 		}
-		port, err := strconv.ParseUint(cmp.Or(u.Port(), defaultPort), 10, 16)
-		if err != nil || port == 0 {
-			return nil, fmt.Errorf("the port of host %d is not from 1 to 65535", position)
-		}
-		address := net.JoinHostPort(u.Hostname(), strconv.FormatUint(port, 10))
-		if kind == Redlock && slices.ContainsFunc(addrs, func(other string) bool { return strings.EqualFold(other, address) }) {
-			return nil, fmt.Errorf("host %d is listed twice, and would vote twice", position)
-		}
-		addrs = append(addrs, address)
 	}
 	if kind == Single && len(addrs) > 1 {
 		return nil, errors.New("several hosts need redis+sentinel://, redis+cluster:// or redlock://")
 	}
-	return addrs, nil
+	return addrs, err
 }
 
 func (d *driver) readPath(path string, kind Kind) error {
