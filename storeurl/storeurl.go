@@ -28,6 +28,7 @@ var openers = map[string]opener{
 	"rediss+sentinel": openRedis,
 	"redis+cluster":   openRedis,
 	"rediss+cluster":  openRedis,
+	"redlock":         openRedlock,
 	"postgres":        openSQL,
 	"postgresql":      openSQL,
 	"mysql":           openSQL,

@@ -102,10 +102,11 @@ func (m Motion) WithTombstone(d time.Duration) Motion {
 // Outcome is how a voter answered a motion.
 type Outcome uint8
 
-// The outcomes. The zero value means that the motion was not sent.
+// The outcomes.
 const (
+	Unasked Outcome = iota
 	// Done includes a grant.
-	Done Outcome = iota + 1
+	Done
 	// Wanted is Done, for a release that someone was waiting for.
 	Wanted
 	Busy

@@ -1,0 +1,128 @@
+package redlock
+
+import (
+	"cmp"
+	"context"
+	"iter"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/holdfast-lock/holdfast/internal/redislocks"
+	"github.com/holdfast-lock/holdfast/store"
+)
+
+func (q *quorum) Inspect(ctx context.Context, name string) (store.Entry, error) {
+	holders, silent, err := q.survey(ctx, func(ctx context.Context, voter *redislocks.Voter) ([]store.Entry, error) {
+		entry, err := voter.Inspect(ctx, name)
+		return []store.Entry{entry}, err
+	})
+	if err != nil {
+		return store.Entry{}, err
+	}
+	return q.merge(name, holders[name], silent), nil
+}
+
+// List reads all the nodes before it yields, since only together they show what is held.
+func (q *quorum) List(ctx context.Context, prefix string) iter.Seq2[store.Entry, error] {
+	return func(yield func(store.Entry, error) bool) {
+		holders, silent, err := q.survey(ctx, func(ctx context.Context, voter *redislocks.Voter) (entries []store.Entry, _ error) {
+			for entry, err := range voter.List(ctx, prefix) {
+				if err != nil {
+					return nil, err
+				}
+				entries = append(entries, entry)
+			}
+			return entries, nil
+		})
+		if err != nil {
+			yield(store.Entry{}, err)
+			return
+		}
+		for _, name := range slices.Sorted(maps.Keys(holders)) {
+			if entry := q.merge(name, holders[name], silent); len(entry.Holders) > 0 && !yield(entry, nil) {
+				return
+			}
+		}
+	}
+}
+
+// survey reads from a majority, and from as many more nodes as answer soon after.
+// It returns each name's holders on all of those, and how many nodes are missing.
+func (q *quorum) survey(
+	ctx context.Context, read func(context.Context, *redislocks.Voter) ([]store.Entry, error),
+) (holders map[string][]store.Party, silent int, err error) {
+	if err := q.refused(); err != nil {
+		return nil, 0, err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	type result struct {
+		node    int
+		entries []store.Entry
+		err     error
+	}
+	results, errs, started := make(chan result, len(q.links)), make([]error, len(q.links)), time.Now()
+	var pending, sound nodeSet
+	for node, l := range q.links {
+		errs[node] = errSilent
+		health := l.health()
+		if health.busy() && started.Sub(health.oldest) >= q.timeout {
+			continue
+		}
+		if pending |= l.bit; health.sound(q.linger()) {
+			sound |= l.bit
+		}
+		go func() {
+			entries, err := read(ctx, l.voter)
+			results <- result{node, entries, err}
+		}()
+	}
+
+	holders, silent = map[string][]store.Party{}, len(q.links)
+	var lingered <-chan time.Time
+	for pending != 0 && (lingered == nil || pending&sound != 0) {
+		select {
+		case r := <-results:
+			pending &^= 1 << r.node
+			if errs[r.node] = r.err; r.err != nil {
+				continue
+			}
+			for _, entry := range r.entries {
+				holders[entry.Name] = append(holders[entry.Name], entry.Holders...)
+			}
+			if silent--; len(q.links)-silent == q.majority {
+				lingered = time.After(q.linger() + time.Since(started))
+			}
+		case <-lingered:
+			pending = 0
+		}
+	}
+	if lingered == nil {
+		return nil, 0, cmp.Or(ctx.Err(), nodeErrors(errs, ""))
+	}
+	return holders, silent, nil
+}
+
+// merge keeps the holders that are on a majority, or may be with the silent nodes.
+func (q *quorum) merge(name string, seen []store.Party, silent int) store.Entry {
+	copies := map[store.Party][]store.Party{}
+	for _, party := range seen {
+		identity := party
+		identity.Left, identity.Ending = 0, false
+		copies[identity] = append(copies[identity], party)
+	}
+	entry, needed := store.Entry{Name: name}, max(q.majority-silent, 1)
+	for _, parties := range copies {
+		if len(parties) < needed {
+			continue
+		}
+		// A grant lasts as long as it does on a majority.
+		slices.SortFunc(parties, func(a, b store.Party) int { return cmp.Compare(b.Left, a.Left) })
+		holder := parties[min(len(parties), q.majority)-1]
+		holder.Ending = len(slices.DeleteFunc(parties, func(p store.Party) bool { return p.Ending })) < needed
+		entry.Holders = append(entry.Holders, holder)
+	}
+	slices.SortFunc(entry.Holders, func(a, b store.Party) int { return cmp.Compare(a.Fence, b.Fence) })
+	return entry
+}

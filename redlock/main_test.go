@@ -1,0 +1,92 @@
+package redlock_test
+
+import (
+	"context"
+	"log/slog"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/holdfast-lock/holdfast"
+	"github.com/holdfast-lock/holdfast/internal/faultproxy"
+	"github.com/holdfast-lock/holdfast/internal/testserver"
+	"github.com/holdfast-lock/holdfast/redlock"
+	"github.com/holdfast-lock/holdfast/store"
+)
+
+type silentLog struct{}
+
+func (silentLog) Printf(context.Context, string, ...any) {}
+
+func TestMain(m *testing.M) {
+	redis.SetLogger(silentLog{})
+	goleak.VerifyTestMain(m)
+}
+
+// patient keeps a slow machine from looking like a silent node.
+var patient = redlock.NodeTimeout(10 * time.Second)
+
+// nodes are running servers, each with a client that bypasses any proxy.
+type nodes struct {
+	*testing.T
+	servers []*testserver.RedisServer
+	admins  []*redis.Client
+}
+
+func startNodes(t *testing.T, count int) *nodes {
+	n := &nodes{T: t}
+	for range count {
+		server := testserver.Redis(t)
+		n.servers, n.admins = append(n.servers, server), append(n.admins, server.Client())
+	}
+	return n
+}
+
+// process is a client with a proxy before each node.
+type process struct {
+	*holdfast.Client
+	proxies []*faultproxy.Proxy
+}
+
+func (n *nodes) connect(t *testing.T, options ...redlock.Option) (store.Store, []*faultproxy.Proxy) {
+	var clients []redis.UniversalClient
+	var proxies []*faultproxy.Proxy
+	for _, server := range n.servers {
+		proxy := faultproxy.Start(t, server.Addr)
+		proxies = append(proxies, proxy)
+		clients = append(clients, testserver.RedisClient(t, &redis.Options{Addr: proxy.Addr, DialerRetries: 1}))
+	}
+	return redlock.New(clients, append([]redlock.Option{patient}, options...)...), proxies
+}
+
+func (n *nodes) process(options ...redlock.Option) process {
+	s, proxies := n.connect(n.T, options...)
+	p := process{holdfast.New(s, holdfast.Logger(slog.New(slog.DiscardHandler))), proxies}
+	n.Cleanup(func() {
+		each(proxies, (*faultproxy.Proxy).Heal)
+		_ = p.Close() // what could not be released goes with the servers
+	})
+	return p
+}
+
+func each[T any](items []T, f func(T)) {
+	for _, item := range items {
+		f(item)
+	}
+}
+
+// keys returns the keys of every node that match pattern, each after its node's number.
+func (n *nodes) keys(t *testing.T, pattern string) (found []string) {
+	for i, admin := range n.admins {
+		keys, err := admin.Keys(t.Context(), pattern).Result()
+		require.NoError(t, err)
+		for _, key := range keys {
+			found = append(found, strconv.Itoa(i)+" "+key)
+		}
+	}
+	return found
+}

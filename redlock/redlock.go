@@ -1,0 +1,179 @@
+// Package redlock keeps each lock on a majority of independent Redis servers, so
+// that locks outlive the loss of any minority with no failover.
+//
+// Two majorities always share a node, and that node refuses the second claim. A
+// node that restarts may have forgotten the first, so until every lease from
+// before the restart is over (see [MaxTTL]) it counts only in a unanimous vote.
+// A grant's fence is the highest that its majority offered, and is recorded on a
+// majority before it is used; the shared node makes the next one higher.
+//
+// There is no line: waiters are woken by a release and try again after a random
+// pause. There is no [holdfast.Limit] either, since permits that are each counted
+// by a different majority can add up to more than the limit.
+package redlock
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/holdfast-lock/holdfast"
+	"github.com/holdfast-lock/holdfast/internal/batch"
+	"github.com/holdfast-lock/holdfast/internal/redislocks"
+	"github.com/holdfast-lock/holdfast/store"
+)
+
+// DefaultMaxTTL is the default of [MaxTTL].
+const DefaultMaxTTL = time.Minute
+
+// Option configures the store.
+type Option func(*config)
+
+type config struct {
+	redislocks.Config
+	maxTTL, timeout time.Duration
+	// maturity is the uptime from which a node counts. Only tests set it apart from maxTTL.
+	maturity time.Duration
+}
+
+// Prefix starts every key and channel: "lock:" by default. It may be empty.
+func Prefix(prefix string) Option { return func(c *config) { c.Prefix = prefix } }
+
+// MaxTTL is the longest TTL that the store grants, and so how long a node must
+// have been up to count towards a majority: one minute by default. It must be at
+// least the TTL of every client of the same nodes and names.
+func MaxTTL(d time.Duration) Option { return func(c *config) { c.maxTTL, c.maturity = d, d } }
+
+// NodeTimeout is how long a node may take to answer before it counts as down: one
+// second by default. No call waits for it once the other nodes have decided.
+func NodeTimeout(d time.Duration) Option { return func(c *config) { c.timeout = d } }
+
+// Interop shares names fairly with clients that poll, such as redsync. It turns
+// the hand-over between goroutines off, and leaves a gap after each release.
+func Interop() Option { return func(c *config) { c.Interop = true } }
+
+// AllowEviction counts a node even when it is near its memory limit and has a
+// policy that would evict locks while they are held.
+func AllowEviction() Option { return func(c *config) { c.AllowEviction = true } }
+
+// batching has few flights, because each node takes one round trip at a time.
+var batching = batch.Config{Size: 128, Flights: 2, Enough: 128, Pace: 5 * time.Millisecond}
+
+// quorum implements [store.Store].
+type quorum struct {
+	config
+	majority int
+	all      nodeSet
+	links    []*link
+	clerk    *redislocks.Clerk
+	batcher  *batch.Batcher[*motion]
+	hooks    store.Hooks
+	// refusal is why no call can work. It is set for good.
+	refusal atomic.Pointer[error]
+
+	// order makes every node get the rounds in the order of their proposals.
+	order sync.Mutex
+	clock clock
+
+	tickets tickets
+	waiters waiters
+
+	ctx     context.Context
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+	close   func() error
+}
+
+// New returns a store for [holdfast.New] over one client for each node; five is
+// the usual number. It does no I/O, and closing it leaves the clients open. A
+// client or option that cannot work fails every call with the reason.
+func New(clients []redis.UniversalClient, options ...Option) store.Store {
+	q := &quorum{config: config{timeout: time.Second}, majority: len(clients)/2 + 1}
+	q.Prefix = "lock:"
+	MaxTTL(DefaultMaxTTL)(&q.config)
+	for _, option := range options {
+		if option != nil {
+			option(&q.config)
+		}
+	}
+	q.ctx, q.cancel = context.WithCancel(context.Background())
+	q.batcher, q.close = batch.New(batching, q.flush), sync.OnceValue(q.shutDown)
+	q.tickets.byClaim = map[string]*ticket{}
+	_, _ = rand.Read(q.tickets.tokenPrefix[:])
+	q.waiters.byName, q.waiters.yielded = map[string]map[string]*waiter{}, map[string]time.Time{}
+	q.refuse(q.connect(clients))
+	return q
+}
+
+func (q *quorum) connect(clients []redis.UniversalClient) (err error) {
+	switch {
+	case len(clients) == 0 || len(clients) > maxNodes:
+		return fmt.Errorf("%w: Redlock has %d nodes; it needs from 1 to %d", holdfast.ErrInvalid, len(clients), maxNodes)
+	case q.maxTTL <= 0:
+		return fmt.Errorf("%w: MaxTTL is %v; it must be positive", holdfast.ErrInvalid, q.maxTTL)
+	case q.timeout <= 0:
+		return fmt.Errorf("%w: NodeTimeout is %v; it must be positive", holdfast.ErrInvalid, q.timeout)
+	}
+	if q.clerk, err = redislocks.NewClerk(q.Config); err != nil {
+		return err
+	}
+	for i, client := range clients {
+		voter, err := redislocks.NewVoter(client, q.Config, redislocks.Hints{Freed: q.waiters.freed, Missed: q.waiters.missed})
+		q.links = append(q.links, newLink(q, i, voter))
+		if err != nil {
+			return fmt.Errorf("node %d: %w", i+1, err)
+		}
+		q.all |= q.links[i].bit
+	}
+	return nil
+}
+
+func (q *quorum) refuse(err error) {
+	if err != nil {
+		q.refusal.CompareAndSwap(nil, &err)
+	}
+}
+
+func (q *quorum) refused() error {
+	if err := q.refusal.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+func (q *quorum) Attach(hooks store.Hooks) {
+	q.hooks = hooks
+	for _, l := range q.links {
+		l.voter.Attach(hooks)
+		q.running.Go(l.run)
+	}
+}
+
+func (q *quorum) Close() error { return q.close() }
+
+func (q *quorum) shutDown() error {
+	// Releases return at a majority, so some may still be on their way to the rest.
+	last := q.submit(nil)
+	_ = q.await(q.ctx, last, q.linger(), func(v view) bool { return v.awaited == 0 })
+	q.cancel()
+
+	errs := make([]error, len(q.links))
+	var closing sync.WaitGroup
+	closing.Go(q.batcher.Close)
+	for i, l := range q.links {
+		closing.Go(func() { errs[i] = l.voter.Close() })
+	}
+	closing.Wait()
+	// A link that hangs in its driver ends with that driver's timeout.
+	if !slices.ContainsFunc(q.links, func(l *link) bool { return l.health().busy() }) {
+		q.running.Wait()
+	}
+	return errors.Join(errs...)
+}

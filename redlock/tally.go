@@ -1,0 +1,153 @@
+package redlock
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/holdfast-lock/holdfast/internal/redislocks"
+	"github.com/holdfast-lock/holdfast/store"
+)
+
+// tally is the votes on one motion at one moment. It decides without I/O.
+type tally struct {
+	nodes int
+	// A node is in one of these sets, or has failed or been given up on.
+	yes, busy, gone, unasked, awaited nodeSet
+	mature                            nodeSet
+
+	// fence is the highest offered, by agreed nodes, each with at least spare fences after it.
+	fence           int64
+	spare, agreed   int
+	wanted, foreign bool
+}
+
+func (m *motion) tally(v view) tally {
+	t := tally{nodes: len(m.round.replies), awaited: v.awaited}
+	for node := range t.nodes {
+		if !v.answered.has(node) || m.round.replies[node].err != nil {
+			continue
+		}
+		reply := &m.round.replies[node]
+		t.count(1<<node, reply.mature, &reply.votes[m.index])
+	}
+	return t
+}
+
+func (t *tally) count(node nodeSet, mature bool, vote *redislocks.Vote) {
+	if mature {
+		t.mature |= node
+	}
+	switch vote.Outcome {
+	case redislocks.Done, redislocks.Wanted:
+		t.yes |= node
+		t.wanted = t.wanted || vote.Outcome == redislocks.Wanted
+		if vote.Fence > t.fence {
+			t.fence, t.spare, t.agreed = vote.Fence, int(vote.Spare), 1
+		} else if vote.Fence == t.fence {
+			t.spare, t.agreed = min(t.spare, int(vote.Spare)), t.agreed+1
+		}
+	case redislocks.Busy, redislocks.Foreign:
+		t.busy |= node
+		t.foreign = t.foreign || vote.Outcome == redislocks.Foreign
+	case redislocks.Gone:
+		t.gone |= node
+	case redislocks.Unasked:
+		t.unasked |= node
+	}
+}
+
+func (t tally) isMajority(nodes nodeSet) bool { return nodes.size() > t.nodes/2 }
+
+// blocks reports whether the other nodes are too few for a majority.
+func (t tally) blocks(nodes nodeSet) bool { return t.nodes-nodes.size() <= t.nodes/2 }
+
+// won reports whether an acquire is granted: by a majority that cannot have
+// forgotten a live lease, or by all.
+func (t tally) won() bool { return t.isMajority(t.yes&t.mature) || t.yes.size() == t.nodes }
+
+// refused reports whether an acquire that was not won is busy, not unavailable.
+func (t tally) refused() bool { return t.busy != 0 && t.isMajority(t.yes|t.busy) }
+
+// acquireDecided reports whether no awaited vote can change won, or refused after that.
+func (t tally) acquireDecided() bool {
+	best := t
+	best.yes, best.mature = t.yes|t.awaited, t.mature|t.awaited
+	return t.won() || !best.won() && (t.refused() || t.awaited == 0 || !t.isMajority(t.yes|t.busy|t.awaited))
+}
+
+// lost reports whether the token is certainly on no majority.
+func (t tally) lost() bool { return t.blocks(t.gone | t.unasked) }
+
+// confirmationDecided is for a renewal or a fence. Young nodes count: one that
+// has the token got it since its restart, and refuses every rival.
+func (t tally) confirmationDecided() bool {
+	return t.isMajority(t.yes) || t.lost() || !t.isMajority(t.yes|t.awaited) && !t.blocks(t.gone|t.unasked|t.awaited)
+}
+
+// holder reports whether one party refused the motion on enough nodes to block
+// every vote, and how long it lasts on the first of them. Otherwise the vote was split.
+func (m *motion) holder(t tally) (held bool, left time.Duration) {
+	for node := range t.nodes {
+		if !t.busy.has(node) {
+			continue
+		}
+		vote, same := m.round.replies[node].votes[m.index], nodeSet(0)
+		for other := range t.nodes {
+			if t.busy.has(other) && m.round.replies[other].votes[m.index].Holder == vote.Holder {
+				same |= 1 << other
+			}
+		}
+		if left = vote.Left; t.blocks(same) {
+			return true, left
+		}
+	}
+	return false, left
+}
+
+// failure explains why too few nodes answered m. It is final if the nodes that
+// waiting cannot cure are enough to block every vote.
+func (m *motion) failure(t tally) error {
+	answered := m.round.answered.load()
+	errs := make([]error, t.nodes)
+	for node := range errs {
+		switch reply := &m.round.replies[node]; {
+		case (t.yes | t.busy | t.gone | t.unasked | t.awaited).has(node):
+		case !answered.has(node):
+			errs[node] = errSilent
+		case reply.err != nil:
+			errs[node] = reply.err
+		case reply.votes[m.index].Err != nil:
+			errs[node] = reply.votes[m.index].Err
+		default:
+			errs[node] = errSilent // it answered after the decision
+		}
+	}
+	var remark string
+	if young := (t.yes &^ t.mature).size(); m.purpose == toPlant && t.isMajority(t.yes) {
+		remark = fmt.Sprintf("; %d of the others may have restarted within MaxTTL, and count only if all nodes agree", young)
+	}
+	return nodeErrors(errs, remark)
+}
+
+// nodeErrors sums up errs, which has an entry for each node.
+func nodeErrors(errs []error, remark string) error {
+	var causes []string
+	var final error
+	finals := 0
+	for node, err := range errs {
+		if err == nil {
+			continue
+		}
+		if !errors.Is(err, store.ErrUnavailable) {
+			final, finals = fmt.Errorf("node %d: %w", node+1, err), finals+1
+		}
+		causes = append(causes, fmt.Sprintf("node %d: %s", node+1, strings.TrimPrefix(err.Error(), store.ErrUnavailable.Error()+": ")))
+	}
+	if len(errs)-finals <= len(errs)/2 {
+		return fmt.Errorf("%d of %d Redlock nodes cannot be used; %w", finals, len(errs), final)
+	}
+	return fmt.Errorf("%w: %d of %d Redlock nodes failed (%s)%s",
+		store.ErrUnavailable, len(causes), len(errs), strings.Join(causes, "; "), remark)
+}
