@@ -72,13 +72,7 @@ func (s *session) compare(r row) []result {
 	}
 	results := make([]result, len(samples))
 	for i, sample := range samples {
-		results[i] = result{
-			contender: r.contenders[i],
-			rate:      median(sample, func(r result) float64 { return r.rate }),
-			p50:       median(sample, func(r result) time.Duration { return r.p50 }),
-			p99:       median(sample, func(r result) time.Duration { return r.p99 }),
-			worst:     median(sample, func(r result) time.Duration { return r.worst }),
-		}
+		results[i] = medians(r.contenders[i], sample)
 	}
 	s.printComparison(r, results)
 	return results
@@ -126,13 +120,26 @@ func (s *session) measure(op operation, workers int, length time.Duration) resul
 	over.Store(true)
 	defer time.AfterFunc(stragglerTimeout, abandon).Stop()
 	s.check(group.Wait())
+	return summarize(rate, slices.Concat(waits...))
+}
 
-	all := slices.Concat(waits...)
-	if len(all) == 0 {
+// summarize sorts waits.
+func summarize(rate float64, waits []time.Duration) result {
+	if len(waits) == 0 {
 		return result{}
 	}
-	slices.Sort(all)
-	return result{rate: rate, p50: all[len(all)/2], p99: all[len(all)*99/100], worst: all[len(all)-1]}
+	slices.Sort(waits)
+	return result{rate: rate, p50: waits[len(waits)/2], p99: waits[len(waits)*99/100], worst: waits[len(waits)-1]}
+}
+
+func medians(c contender, samples []result) result {
+	return result{
+		contender: c,
+		rate:      median(samples, func(r result) float64 { return r.rate }),
+		p50:       median(samples, func(r result) time.Duration { return r.p50 }),
+		p99:       median(samples, func(r result) time.Duration { return r.p99 }),
+		worst:     median(samples, func(r result) time.Duration { return r.worst }),
+	}
 }
 
 func median[T any, V cmp.Ordered](samples []T, value func(T) V) V {

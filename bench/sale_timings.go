@@ -1,0 +1,144 @@
+package main
+
+import (
+	"context"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/holdfast-lock/holdfast/internal/testserver"
+	"github.com/holdfast-lock/holdfast/sale"
+	"github.com/holdfast-lock/holdfast/sale/sqlorders"
+)
+
+var (
+	_ = register("timings-sale", func(s *session) {
+		addr := testserver.Redis(s).Addr
+		s.timeOrderCalls(addr)
+		s.timeSaleCalls(addr)
+	})
+	_ = register("timings-sale-sql", func(s *session) {
+		addr := testserver.Redis(s).Addr
+		s.timeStoredSale(addr, "PostgreSQL", testserver.Postgres(s).NewDatabase)
+		s.timeStoredSale(addr, "MariaDB", testserver.MariaDB(s).NewDatabase)
+		s.timeStoredSale(addr, "SQLite", testserver.SQLite)
+	})
+)
+
+// timeOrderCalls makes one call for each of so many orders, 256 at a time.
+func (s *session) timeOrderCalls(addr string) {
+	type method = func(*sale.Shop, context.Context, string) (sale.Order, error)
+	for _, call := range []struct {
+		name string
+		hold time.Duration
+		inGo method
+		// path has the order's id between its two parts.
+		path [2]string
+		body string
+	}{
+		{name: "Buy"},
+		{"Order", 0, (*sale.Shop).Order, [2]string{"GET /orders/"}, ""},
+		{"Confirm", time.Hour, (*sale.Shop).Confirm, [2]string{"POST /orders/", "/confirm"}, ""},
+		{"Cancel", time.Hour, (*sale.Shop).Cancel, [2]string{"POST /orders/", "/cancel"}, ""},
+		{"Refund", 0, (*sale.Shop).Refund, [2]string{"POST /orders/", "/refund"}, ""},
+		{"ExtendHold", time.Hour, func(shop *sale.Shop, ctx context.Context, id string) (sale.Order, error) {
+			return shop.ExtendHold(ctx, id, 2*time.Hour)
+		}, [2]string{"POST /orders/", "/extend"}, `{"seconds":7200}`},
+	} {
+		for _, through := range []string{"Go", "HTTP"} {
+			s.timeFeature(timing{feature: "sale " + call.name, through: through, size: 10_000, unit: "orders", run: func(size int) time.Duration {
+				st := s.openStall(addr, sale.Spec{Stock: endless, Hold: call.hold})
+				defer st.close()
+				web, stop := s.serveStall(st)
+				defer stop()
+				if call.inGo == nil && through == "HTTP" {
+					return s.crowd(size, func(worker, _ int) error { return web.buy(worker, st.id, http.StatusCreated) })
+				}
+				ids := make([]string, size)
+				buying := s.crowd(size, func(_, i int) error {
+					order, err := st.buy(s.ctx)
+					ids[i] = order.ID
+					return err
+				})
+				if call.inGo == nil {
+					return buying
+				}
+				return s.crowd(size, func(worker, i int) error {
+					if through == "HTTP" {
+						return web.send(worker, call.path[0]+ids[i]+call.path[1], "", call.body, http.StatusOK)
+					}
+					_, err := call.inGo(st.Shop, s.ctx, ids[i])
+					return err
+				})
+			}})
+		}
+	}
+}
+
+// timeSaleCalls makes its calls one after another, each on a sale of its own.
+func (s *session) timeSaleCalls(addr string) {
+	st := s.openStall(addr, sale.Spec{})
+	defer st.close()
+	web, stop := s.serveStall(st)
+	defer stop()
+	create := func(id string) error { return st.Create(s.ctx, sale.Spec{ID: id, Stock: 1000}) }
+	for _, call := range []struct {
+		name, through string
+		do            func(id string) error
+	}{
+		{"Create", "Go", create},
+		{"Status", "Go", func(id string) error { _, err := st.Status(s.ctx, id); return err }},
+		{"Status", "HTTP", func(id string) error { return web.send(0, "GET /sales/"+id, "", "", http.StatusOK) }},
+		{"Restock", "Go", func(id string) error { return st.Restock(s.ctx, id, 10, "key") }},
+		{"Pause", "Go", func(id string) error { return st.Pause(s.ctx, id) }},
+		{"Resume", "Go", func(id string) error { return st.Resume(s.ctx, id) }},
+		{"End", "Go", func(id string) error { return st.End(s.ctx, id) }},
+		{"Delete", "Go", func(id string) error { return st.Delete(s.ctx, id) }},
+	} {
+		s.timeFeature(timing{feature: "sale " + call.name, through: call.through, size: 100, unit: "sales", run: func(size int) (took time.Duration) {
+			for i, stem := 0, unique(); i < size; i++ {
+				id := stem + "-" + strconv.Itoa(i)
+				if call.name != "Create" {
+					s.check(create(id))
+				}
+				began := time.Now()
+				s.check(call.do(id))
+				took += time.Since(began)
+			}
+			return took
+		}})
+	}
+}
+
+// timeStoredSale times storing, auditing and rebuilding, on one sale of each size.
+func (s *session) timeStoredSale(addr, database string, newDatabase func(testserver.TB) string) {
+	took := map[int][3]time.Duration{}
+	measure := func(size int) [3]time.Duration {
+		st, db := s.openStall(addr, sale.Spec{Stock: endless}), testserver.OpenSQL(s, newDatabase(s))
+		defer st.close()
+		s.fill(st, size)
+		storing := time.Duration(float64(size) / s.drain(st, db, size).rate * float64(time.Second))
+
+		began := time.Now()
+		audit, err := sqlorders.New(db).Audit(s.ctx, st.Shop, st.id, 0)
+		auditing := time.Since(began)
+		s.check(err)
+		s.check(st.Discard(s.ctx, st.id))
+
+		began = time.Now()
+		rebuilt, err := sqlorders.New(db).Rebuild(s.ctx, st.Shop, st.id, "")
+		s.check(err)
+		if len(audit.Faults) > 0 || rebuilt.Sold != int64(size) {
+			s.Fatalf("the audit found %q, and the rebuild %d units sold", audit.Faults, rebuilt.Sold)
+		}
+		return [3]time.Duration{storing, auditing, time.Since(began)}
+	}
+	for i, feature := range []string{"sale workers", "sale audit", "sale rebuild"} {
+		s.timeFeature(timing{feature: feature, through: database, size: 10_000, unit: "orders", run: func(size int) time.Duration {
+			if _, measured := took[size]; !measured {
+				took[size] = measure(size)
+			}
+			return took[size][i]
+		}})
+	}
+}
