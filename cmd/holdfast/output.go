@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -43,7 +44,11 @@ type table struct{ columns *tabwriter.Writer }
 func (t *table) row(cells ...any) {
 	texts := make([]string, len(cells))
 	for i, cell := range cells {
-		texts[i] = printable(fmt.Sprint(cell))
+		text, isText := cell.(string)
+		if !isText {
+			text = fmt.Sprint(cell)
+		}
+		texts[i] = printable(text)
 	}
 	_, _ = io.WriteString(t.columns, strings.Join(texts, "\t")+"\n") // Flush reports it
 }
@@ -57,27 +62,29 @@ func printable(text string) string {
 	return text
 }
 
-func isUnprintable(r rune) bool { return !unicode.IsGraphic(r) }
+func isUnprintable(r rune) bool { return r < ' ' || r > '~' && !unicode.IsGraphic(r) }
 
-// writeJSON also escapes the control characters that JSON allows raw, since it
-// too is often read in a terminal.
+// writeJSON writes one line. It also escapes the control characters that JSON
+// allows raw, since it too is often read in a terminal.
 func writeJSON(w io.Writer, value any) error {
-	var encoded strings.Builder
+	var encoded bytes.Buffer
 	encoder := json.NewEncoder(&encoded)
 	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", "  ")
 	if err := encoder.Encode(value); err != nil {
 		return err
 	}
-	out := bufio.NewWriter(w)
-	for _, r := range encoded.String() {
-		if r == '\n' || !isUnprintable(r) {
-			_, _ = out.WriteRune(r) // Flush reports it
-			continue
+	out, rest := bufio.NewWriter(w), encoded.Bytes()
+	for {
+		at := bytes.IndexFunc(rest, isUnprintable) // at the latest, the final newline
+		r, size := utf8.DecodeRune(rest[at:])
+		if r == '\n' {
+			_, _ = out.Write(rest) // Flush reports it
+			return out.Flush()
 		}
+		_, _ = out.Write(rest[:at])
 		for _, unit := range utf16.AppendRune(nil, r) {
 			fmt.Fprintf(out, `\u%04x`, unit)
 		}
+		rest = rest[at+size:]
 	}
-	return out.Flush()
 }

@@ -1,0 +1,67 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/holdfast-lock/holdfast"
+	"github.com/holdfast-lock/holdfast/internal/testserver"
+	"github.com/holdfast-lock/holdfast/redisstore"
+)
+
+var _ = register("timings-command", func(s *session) {
+	server, program := testserver.Redis(s), s.buildCommand()
+	run := func(stdout io.Writer, args ...string) time.Duration {
+		cmd := exec.CommandContext(s.ctx, program, append([]string{"--store", "redis://" + server.Addr}, args...)...)
+		cmd.Stdout, cmd.Stderr = stdout, os.Stderr
+		started := time.Now()
+		s.check(cmd.Run())
+		return time.Since(started)
+	}
+
+	for _, line := range []string{"--version", "run job -- true", "show job"} {
+		s.timeFeature(timing{feature: "`" + line + "`", through: "command", size: 20, unit: "runs", run: func(size int) (took time.Duration) {
+			for range size {
+				took += run(nil, strings.Fields(line)...)
+			}
+			return took
+		}})
+	}
+
+	locks := holdfast.New(redisstore.New(server.Client()), holdfast.TTL(time.Hour), holdfast.Label("nightly export"))
+	defer locks.Close()
+	for _, line := range []string{"list", "list --json"} {
+		s.timeFeature(timing{feature: "`" + line + "`", through: "command", size: 10_000, unit: "locks", run: func(size int) time.Duration {
+			names := make([]string, size)
+			for i := range names {
+				names[i] = fmt.Sprint("order:", i)
+			}
+			for some := range slices.Chunk(names, 1000) {
+				lease, err := locks.LockAll(s.ctx, some)
+				s.check(err)
+				defer func() { s.check(lease.Unlock(s.ctx)) }()
+			}
+			var out strings.Builder
+			took := run(&out, strings.Fields(line)...)
+			if listed := strings.Count(out.String(), "order:"); listed != size {
+				s.Fatalf("%s printed %d of %d locks", line, listed, size)
+			}
+			return took
+		}})
+	}
+})
+
+// buildCommand builds holdfast from the checkout that bench/ is in, and returns its path.
+func (s *session) buildCommand() string {
+	program := filepath.Join(s.TempDir(), "holdfast")
+	build := exec.CommandContext(s.ctx, "go", "build", "-C", "..", "-o", program, "./cmd/holdfast")
+	build.Stderr = os.Stderr
+	s.check(build.Run())
+	return program
+}
