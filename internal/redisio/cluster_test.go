@@ -130,7 +130,7 @@ func TestClusterWithoutReplicas(t *testing.T) {
 
 		s, err := d.serverFor(t.Context(), Tag(3))
 		require.NoError(t, err)
-		NewLane(d, pairCodec{}, true, nil).send(t.Context(), s, byRoute(append([]*pair(nil), ops...)))
+		NewLane(d, pairCodec{}, true, nil).send(t.Context(), s.leg(), byRoute(append([]*pair(nil), ops...)))
 		for _, op := range ops {
 			if op == split {
 				require.ErrorIs(t, op.err, store.ErrUnavailable)
