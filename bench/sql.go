@@ -29,17 +29,26 @@ var sqlLoads = []lockLoad{
 	{name: "4 clients x 12 goroutines, one name", clients: 4, goroutines: 12, names: 1, goal: 10},
 }
 
-// sqlLoads runs with durable commits. holdfast is on the pool that its URL gives.
+// sqlLoads runs with durable commits.
 func (s *session) sqlLoads(url string, withGoals bool) {
-	ours := holdfastLibrary("holdfast", func() (store.Store, func()) {
-		db := s.openSQL(url)
-		return sqlstore.New(db), func() { _ = db.Close() }
-	})
+	on := func(name, url string) library {
+		return holdfastLibrary(name, func() (store.Store, func()) {
+			db := s.openSQL(url)
+			return sqlstore.New(db), func() { _ = db.Close() }
+		})
+	}
+	libraries := []library{on("holdfast", url), s.leaseRow(url)}
+	if strings.HasPrefix(url, "postgres:") {
+		// A caller's own pool prepares statements, as pgx does by default. The pool
+		// of a URL does not, for the sake of poolers.
+		prepared := url + "?default_query_exec_mode=cache_statement"
+		libraries = []library{on("holdfast", prepared), on("holdfast, from a URL", url), s.leaseRow(prepared)}
+	}
 	for _, load := range sqlLoads {
 		if !withGoals {
 			load.goal = 0
 		}
-		s.compareLocks(load, ours, s.leaseRow(url))
+		s.compareLocks(load, libraries...)
 	}
 }
 
@@ -53,9 +62,6 @@ func (s *session) openSQL(url string) *sql.DB {
 // delete it, prepared where that is faster, and a retry every 1 to 3 ms. It has
 // no fence, no line and no renewal.
 func (s *session) leaseRow(url string) library {
-	if strings.HasPrefix(url, "postgres:") {
-		url += "?default_query_exec_mode=cache_statement"
-	}
 	return library{name: "lease row", peer: true, connect: func(goroutines int) locker {
 		db := s.openSQL(url)
 		d, err := sqldialect.Detect(s.ctx, db)

@@ -109,8 +109,7 @@ func unsettled(attempts []*acquisition, joining bool) []*acquisition {
 	return slices.DeleteFunc(slices.Clone(attempts), func(a *acquisition) bool { return a.settled || a.join != joining })
 }
 
-// join adds the rows of attempts. Where that does not show their lines too, the
-// next round looks.
+// join adds the rows of attempts. Unless that grants them, the next round looks.
 func (s *Store) join(db session, attempts []*acquisition, p *plan) error {
 	if len(attempts) == 0 {
 		return nil
@@ -122,17 +121,16 @@ func (s *Store) join(db session, attempts []*acquisition, p *plan) error {
 		}
 		a.join, a.wrote, a.ticket = false, true, 0
 	}
-	rows, err := db.join(claims, viewsOf(attempts))
+	tickets, err := db.join(claims)
 	if err != nil {
 		if db.ctx.Err() != nil || sqldialect.Transient(err) {
 			s.claims.markStray(attempts)
 		}
 		return err
 	}
-	lines := p.lines(rows)
-	for _, a := range attempts {
-		if q := lines[a.Name]; q.find(a.ID) >= 0 {
-			p.decide(a, q)
+	for i, ticket := range tickets {
+		if ticket != 0 {
+			p.grant(attempts[i], row{ticket: ticket, state: joined})
 		}
 	}
 	return nil

@@ -5,6 +5,7 @@ import (
 	"hash/crc32"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/holdfast-lock/holdfast/store"
 )
@@ -12,8 +13,8 @@ import (
 // PostgreSQL's two busiest statements are functions. That makes each one round
 // trip, with plans that the server keeps even behind a pooler.
 
-func (s session) joinAndRead(claims []*store.Claim, views []view) ([]row, error) {
-	var gates, names, limits, ids, leases, hosts, pids, labels, lineNames, lineLimits array
+func (s session) joinAndReport(claims []*store.Claim) ([]int64, error) {
+	var gates, names, limits, ids, leases, hosts, pids, labels array
 	hashes := make([]int32, len(claims))
 	for i, c := range claims {
 		hashes[i] = int32(crc32.ChecksumIEEE([]byte(c.Name)))
@@ -29,12 +30,20 @@ func (s session) joinAndRead(claims []*store.Claim, views []view) ([]row, error)
 	for _, hash := range hashes {
 		gates.int(int64(hash))
 	}
-	for _, v := range views {
-		lineNames.bytes(v.name)
-		lineLimits.int(v.limit)
+	reply, err := query(s, "SELECT {table}_join(?, ?, ?, ?, ?, ?, ?, ?)",
+		literals(gates, names, limits, ids, leases, hosts, pids, labels), scanText)
+	if err != nil {
+		return nil, err
 	}
-	return query(s, "SELECT * FROM {table}_join(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-		literals(gates, names, limits, ids, leases, hosts, pids, labels, lineNames, lineLimits), scanRow)
+	tickets := make([]int64, 0, len(claims))
+	for number := range strings.SplitSeq(strings.Trim(reply[0], "{}"), ",") {
+		ticket, err := strconv.ParseInt(number, 10, 64)
+		if err != nil {
+			return nil, err
+		}
+		tickets = append(tickets, ticket)
+	}
+	return tickets, nil
 }
 
 func (s session) leaveAndReport(changes []*change) error {

@@ -13,39 +13,36 @@ CREATE TABLE IF NOT EXISTS {table} (
   PRIMARY KEY (name, max_holders, id)
 ) WITH (vacuum_truncate = false);
 
--- Adds claims to their lines, and returns them and the rows of line_names up to line_limits.
+-- Adds claims to their lines. Returns the ticket of each that nothing can block, and 0 for the others.
 -- The settings keep a plan that was made for an empty table from scanning a full one.
 CREATE OR REPLACE FUNCTION {table}_join(
   gates integer[], names bytea[], limits integer[], ids text[], leases bigint[],
-  hosts bytea[], pids bigint[], labels bytea[], line_names bytea[], line_limits integer[])
-RETURNS TABLE (name bytea, max_holders integer, id text, ticket bigint, state smallint, since bigint, expires bigint, now bigint)
+  hosts bytea[], pids bigint[], labels bytea[], OUT tickets bigint[])
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
 AS $$
 DECLARE
   gate integer;
   locked text;
   clock bigint;
+  drawn bigint;
   -- At other levels the snapshot is older than the gates, and could miss a row.
-  current boolean := current_setting('transaction_isolation') = 'read committed';
+  fresh boolean := current_setting('transaction_isolation') = 'read committed';
 BEGIN
   -- Until the commit, nobody else draws a ticket for these names.
   FOREACH gate IN ARRAY gates LOOP
     locked := pg_advisory_xact_lock(1752132708, gate);
   END LOOP;
   clock := {now};
-  RETURN QUERY
-    WITH joined AS (
-      INSERT INTO {table} AS t (name, max_holders, id, state, since, expires, host, pid, label)
-      SELECT names[i], limits[i], ids[i], 0, clock, clock + leases[i], hosts[i], pids[i], labels[i]
-      FROM generate_series(1, cardinality(ids)) i
-      ON CONFLICT DO NOTHING
-      RETURNING t.name, t.max_holders, t.id, t.ticket, t.state, t.since, t.expires, clock)
-    SELECT * FROM joined WHERE current
-    UNION ALL
-    SELECT ahead.* FROM generate_series(1, cardinality(line_names)) i, LATERAL (
-      SELECT t.name, t.max_holders, t.id, t.ticket, t.state, t.since, t.expires, clock FROM {table} t
-      WHERE t.name = line_names[i] AND t.max_holders <= line_limits[i] OFFSET 0) ahead
-    WHERE current;
+  FOR i IN 1 .. cardinality(ids) LOOP
+    INSERT INTO {table} (name, max_holders, id, state, since, expires, host, pid, label)
+    VALUES (names[i], limits[i], ids[i], 0, clock, clock + leases[i], hosts[i], pids[i], labels[i])
+    ON CONFLICT DO NOTHING
+    RETURNING CASE WHEN fresh AND NOT EXISTS (
+      -- Readers cannot block a reader.
+      SELECT FROM {table} WHERE name = names[i] AND max_holders <= 2147483647 - (limits[i] = 2147483647)::integer
+    ) THEN ticket END INTO drawn;
+    tickets[i] := COALESCE(drawn, 0);
+  END LOOP;
 END $$;
 
 -- Deletes claims that have not expired, and returns the ids of the others.

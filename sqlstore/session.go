@@ -87,11 +87,12 @@ func (s session) read(views []view, keys []key) ([]row, error) {
 
 const insert = "INSERT INTO {table} (name, max_holders, id, state, since, expires, linger, host, pid, label) VALUES "
 
-// join adds a row for each claim that has none. It may also return the new rows
-// and those in views, as [session.read] would.
-func (s session) join(claims []*store.Claim, views []view) ([]row, error) {
+// join adds a row for each claim that has none. Where the database can tell in
+// the same statement, it returns the ticket of each new row that nothing can
+// block, and zero for the others.
+func (s session) join(claims []*store.Claim) ([]int64, error) {
 	if s.Dialect == Postgres {
-		return s.joinAndRead(claims, views)
+		return s.joinAndReport(claims)
 	}
 	var args []any
 	for _, c := range claims {
@@ -180,7 +181,7 @@ func (s session) end(changes []*change, write func() (int, error)) error {
 
 // leave deletes rows that have not expired, and fails the other changes with ErrLost.
 func (s session) leave(changes []*change) error {
-	if s.Dialect == Postgres && len(changes) > 0 {
+	if s.Dialect == Postgres && len(changes) > 1 {
 		return s.leaveAndReport(changes)
 	}
 	return s.end(changes, func() (int, error) { return s.delete(keysOf(changes), "expires > {now} AND linger = 0") })
