@@ -131,11 +131,14 @@ func TestATrysRetreatThatArrivesLateDoesNotEndTheGrant(t *testing.T) {
 	eachRace(t, func(r race) {
 		c := newClaim("x", 1, false)
 		// The blocker comes between the try's look and its INSERT.
-		deliverInsert := r.strand(c, c.ID)
-		release := r.blocker()
-		deliverInsert()
+		insert, blocker := r.proxy.DelayRequest(c.ID), newClaim("x", 1, true)
+		go func() {
+			<-insert.Sprung()
+			asking(r.T, r.rival, blocker)()
+			insert.Release()
+		}()
 		deliverRetreat := r.strand(c, "DELETE FROM")
-		release()
+		require.NoError(r, r.rival.Release(r.Context(), blocker, 0))
 		require.True(r, acquire(r.T, r.s, c).Granted())
 		deliverRetreat()
 		require.Len(r, r.holders(), 1)

@@ -47,8 +47,11 @@ type settings struct {
 
 var tableName = regexp.MustCompile(`^[a-z][a-z0-9_]{0,47}$`)
 
-// Table names the table of locks: "holdfast_locks" by default. Locks in
-// different tables have nothing to do with each other.
+// DefaultTable is the table of locks, unless [Table] names another.
+const DefaultTable = "holdfast_locks"
+
+// Table names the table of locks. Locks in different
+// tables have nothing to do with each other.
 func Table(name string) Option {
 	return func(s *settings) error {
 		if s.table = name; !tableName.MatchString(name) {
@@ -71,7 +74,7 @@ func Poll(d time.Duration) Option {
 }
 
 func newSettings(options []Option) (settings, error) {
-	s := settings{table: "holdfast_locks", poll: 50 * time.Millisecond}
+	s := settings{table: DefaultTable, poll: 50 * time.Millisecond}
 	for _, option := range options {
 		if option == nil {
 			return s, errors.New("sqlstore: an option is nil")
@@ -105,7 +108,7 @@ type Store struct {
 func New(db *sql.DB, options ...Option) *Store {
 	s := &Store{sqliteTurn: make(chan struct{}, 1)}
 	s.settings, s.refusal = newSettings(options)
-	s.db = sqldialect.NewDatabase(db, s.schema())
+	s.db = sqldialect.NewDatabase(db, s.schema(), vet)
 	s.acquires = batch.New(batching, s.flushAcquires)
 	s.renewals = batch.New(batching, s.flushRenewals)
 	s.releases = batch.New(batching, s.flushReleases)

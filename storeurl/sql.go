@@ -22,7 +22,7 @@ func openSQL(_ context.Context, rawURL string) (store.Store, func() error, error
 }
 
 func parseSQL(rawURL string) (db *sql.DB, options []sqlstore.Option, err error) {
-	rawURL, params, err := sqlurl.Take(rawURL, "table", "poll")
+	rawURL, params, err := sqlurl.TakeStoreParams(rawURL)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -117,3 +117,21 @@ func TestNestedPipelinesAreGuardedToo(t *testing.T) {
 	require.Error(t, err)
 	require.Zero(t, rdb.Exists(ctx, "k").Val())
 }
+
+func TestCluster(t *testing.T) {
+	rdb, ctx := testserver.Cluster(t, 3, 0).Client(), holder(t)
+	runSuite(t, rdb)
+
+	setBoth := func(first, second string) error {
+		return newGuard(t, rdb).Do(ctx, first, func(tx redis.Cmdable) error {
+			tx.Set(ctx, first, 1, 0)
+			tx.Set(ctx, second, 1, 0)
+			return nil
+		})
+	}
+	require.NoError(t, setBoth("{order}:lines", "{order}:total"))
+	require.EqualValues(t, 2, rdb.Exists(ctx, "{order}:lines", "{order}:total").Val())
+	require.ErrorContains(t, setBoth("lines", "total"), "hash tag")
+	require.Zero(t, rdb.Exists(ctx, "lines").Val())
+	require.ErrorContains(t, newGuard(t, rdb, redisfence.Prefix("{app}")).Stamp(ctx, "k"), "prefix")
+}

@@ -44,7 +44,7 @@ func DDL(d Dialect) string { return schema.DDL(d) }
 type Guard struct{ db *sqldialect.Database }
 
 // New returns a guard for db. It creates its tables on first use.
-func New(db *sql.DB) *Guard { return &Guard{sqldialect.NewDatabase(db, schema)} }
+func New(db *sql.DB) *Guard { return &Guard{sqldialect.NewDatabase(db, schema, nil)} }
 
 // Do stamps the fence of the lease in ctx, runs f in a transaction, and commits
 // unless f fails or a later holder has stamped. Whatever f's writes depend on

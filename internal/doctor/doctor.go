@@ -76,7 +76,13 @@ const patience = 5 * time.Second
 type examiner func(ctx context.Context, rawURL string, r *Report) error
 
 // examiners is by lower-case scheme.
-var examiners = map[string]examiner{}
+var examiners = map[string]examiner{
+	"postgres":   examineSQL,
+	"postgresql": examineSQL,
+	"mysql":      examineSQL,
+	"mariadb":    examineSQL,
+	"sqlite":     examineSQL,
+}
 
 // Examine checks the store that rawURL names. Trouble with the deployment is in
 // the report; an error means a bad URL or that ctx ended.

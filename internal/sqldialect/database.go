@@ -12,13 +12,17 @@ import (
 type Database struct {
 	*sql.DB
 	schema    Schema
+	vet       Vet
 	preparing chan struct{}
 	dialect   atomic.Int32
 }
 
-// NewDatabase does no I/O.
-func NewDatabase(db *sql.DB, schema Schema) *Database {
-	return &Database{DB: db, schema: schema, preparing: make(chan struct{}, 1)}
+// Vet may refuse a database before any table is made in it.
+type Vet func(context.Context, Querier, Dialect) error
+
+// NewDatabase does no I/O. vet may be nil.
+func NewDatabase(db *sql.DB, schema Schema, vet Vet) *Database {
+	return &Database{DB: db, schema: schema, vet: vet, preparing: make(chan struct{}, 1)}
 }
 
 // Known returns the dialect, or zero before Ready has succeeded.
@@ -61,6 +65,11 @@ func (b *Database) prepare(ctx context.Context) (Dialect, error) {
 		}
 		if !autocommit {
 			return 0, errors.New("autocommit is off, so no statement would be committed: connect with autocommit=1")
+		}
+	}
+	if b.vet != nil {
+		if err := b.vet(ctx, b.DB, d); err != nil {
+			return 0, err
 		}
 	}
 	return d, b.schema.Ensure(ctx, b.DB, d)

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"slices"
 	"strings"
 	"time"
 
@@ -86,14 +85,17 @@ func postgresConnector(u *url.URL) (driver.Connector, error) {
 	return stdlib.GetConnector(*config), nil
 }
 
-// Take removes from a URL the named parameters, in any letter case, which are
-// the caller's and not the driver's. It leaves the rest as it was written.
-func Take(rawURL string, names ...string) (rest string, values map[string]string, err error) {
+// TakeStoreParams removes from a URL the parameters table and poll, in any
+// letter case, which are the lock store's. It leaves the rest as it was written.
+func TakeStoreParams(rawURL string) (rest string, values map[string]string, err error) {
 	rest, query, _ := strings.Cut(rawURL, "?")
+	if strings.Contains(query, "@") {
+		return "", nil, errors.New("database URL: an @ follows a ?; any of either in a password or parameter must be percent-encoded")
+	}
 	values, separator := map[string]string{}, "?"
 	for param := range strings.SplitSeq(query, "&") {
 		name, value, _ := strings.Cut(param, "=")
-		if name = strings.ToLower(name); !slices.Contains(names, name) {
+		if name = strings.ToLower(name); name != "table" && name != "poll" {
 			if param != "" {
 				rest, separator = rest+separator+param, "&"
 			}
@@ -102,7 +104,7 @@ func Take(rawURL string, names ...string) (rest string, values map[string]string
 		if _, twice := values[name]; twice {
 			return "", nil, fmt.Errorf("database URL: %s is given twice", name)
 		}
-		if values[name], err = url.QueryUnescape(value); err != nil || strings.Contains(value, "@") {
+		if values[name], err = url.QueryUnescape(value); err != nil {
 			return "", nil, fmt.Errorf("database URL: %s is not percent-encoded", name)
 		}
 	}
