@@ -124,6 +124,21 @@ func TestLockOutlivesASentinelFailover(t *testing.T) {
 	require.Greater(t, lockPatiently(t, rival, "held").Fence(), lease.Fence())
 }
 
+func TestReleaseLostInAFailoverIsSentAgain(t *testing.T) {
+	t.Parallel()
+	group := testserver.Sentinel(t, 1)
+	client := lockClient(t, group.Client())
+	lease := lockPatiently(t, client, "name", holdfast.TTL(time.Hour))
+	group.Replicas[0].CutReplication()
+	require.NoError(t, lease.Unlock(t.Context()))
+	old := group.Primary
+	group.FailOver()
+	old.Kill()
+	require.Positive(t, group.Primary.Admin.Exists(t.Context(), "lock:name").Val())
+	lockPatiently(t, client, "other")
+	awaitNoKey(t, group.Primary, "lock:name")
+}
+
 func TestStaleReplicaOfTwoIsPromoted(t *testing.T) {
 	t.Parallel()
 	for name, cutOff := range map[string]func(*testserver.RedisNode){

@@ -21,11 +21,12 @@ if state:find('role:slave', 1, true) then return replica end
 
 local term, online, at = field(state, 'master_replid:'), 0, 0
 if term == '' then online = tonumber(ARGV[4]) end
-while true do
+while term ~= '' do
   at = state:find(',state=online', at + 1, true)
   if not at then break end
-  -- A backup tool syncs as a replica does, but has no port.
-  if state:sub(at - 2, at - 1) ~= '=0' then online = online + 1 end
+  -- A backup tool syncs as a replica does, but has no port. A proxy that hides
+  -- its replica shows no address either.
+  if state:sub(at - 2, at - 1) ~= '=0' or state:sub(at - 15, at - 8) == '=0.0.0.0' then online = online + 1 end
 end
 
 local mark = redis.pcall('GET', key)

@@ -48,6 +48,7 @@ type Deployment struct {
 	// replicates is set for good by the first sign of a replica. From then on
 	// every durable batch counts them.
 	replicates atomic.Bool
+	terms      atomic.Int64
 	sole       *server     // outside Cluster, the only server
 	slotsRead  atomic.Bool // the cluster client can route without I/O
 	servers    sync.Map    // in a Cluster, by address
@@ -125,6 +126,9 @@ func (d *Deployment) Replicated(ctx context.Context, key string) bool {
 	s, err := d.serverFor(ctx, key)
 	return err != nil || s.replicated()
 }
+
+// Terms returns a number that rises whenever a durable call meets a new primary.
+func (d *Deployment) Terms() int64 { return d.terms.Load() }
 
 // Run sends one script to the server that owns its first key, and returns when
 // ctx ends. With durable set it also waits for the replicas.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -220,6 +222,22 @@ func TestFirstReplicaIsNoticed(t *testing.T) {
 		awaitNeeded(t, d, 1)
 		require.True(t, d.Replicated(t.Context(), "n"))
 	})
+}
+
+func TestBackupToolIsNoReplica(t *testing.T) {
+	t.Parallel()
+	primary := testserver.Replicated(t, 0).Primary
+	tool, err := net.Dial("tcp", primary.Addr)
+	require.NoError(t, err)
+	defer tool.Close()
+	_, err = tool.Write([]byte("SYNC\r\n"))
+	require.NoError(t, err)
+	require.Eventually(t, func() bool {
+		return strings.Contains(primary.Admin.Info(t.Context(), "replication").Val(), "port=0,state=online")
+	}, time.Minute, 10*time.Millisecond)
+	r := run(open(t, primary.Client(), Policy{}), increment, "n")
+	require.NoError(t, trouble(r))
+	require.False(t, r.Replicated)
 }
 
 // A second WAIT proves nothing about the first write if another server answers it.

@@ -99,6 +99,9 @@ func (c check) readReplicas(found *status) (obstacle error) {
 		return c.server.explain(err)
 	}
 	c.server.replicaSince.Store(&seenAsPrimary)
+	if counted.term != c.last.term {
+		d.terms.Add(1)
+	}
 	found.census, found.needed = counted, counted.needed
 	if d.policy.Replicas != nil {
 		found.needed = *d.policy.Replicas

@@ -53,6 +53,7 @@ type Node struct {
 	releases    *redisio.Lane[*op]
 	renewals    *redisio.Lane[*renewal]
 	inspections *redisio.Lane[*inspection]
+	reprise     *reprise
 	claims      tracker
 	inbox       *inbox
 }
@@ -73,6 +74,7 @@ func NewNode(client redis.UniversalClient, config Config) *Node {
 	onBatch := func(size int) { n.hooks.Batch(size) }
 	n.acquires = redisio.NewLane(d, batchCodec{}, true, onBatch)
 	n.releases = redisio.NewLane(d, batchCodec{}, false, onBatch)
+	n.reprise = newReprise(n.releases)
 	n.renewals = redisio.NewLane(d, renewCodec{}, true, onBatch)
 	n.inspections = redisio.NewLane(d, inspectCodec{}, false, func(int) {})
 	n.claims.byID = map[string]*tracked{}
@@ -85,6 +87,7 @@ func (n *Node) Attach(hooks store.Hooks) { n.hooks, n.inbox.logger = hooks, hook
 
 // Close implements [store.Store].
 func (n *Node) Close() error {
+	n.reprise.close()
 	var closing sync.WaitGroup
 	for _, stop := range []func(){n.inbox.close, n.acquires.Close, n.releases.Close, n.renewals.Close, n.inspections.Close} {
 		closing.Go(stop)
@@ -109,6 +112,7 @@ func (n *Node) Acquire(ctx context.Context, c *store.Claim) (store.State, error)
 	}
 	o := n.newOp(c, verbAcquire, milliseconds(max(c.TTL, c.Keep)), place)
 	inFlight, err := n.acquires.Do(ctx, o)
+	n.reprise.notice(n.deployment.Terms())
 	switch {
 	case inFlight != nil:
 		n.claims.unanswered(c, o, inFlight)
@@ -174,6 +178,9 @@ func (n *Node) Release(ctx context.Context, c *store.Claim, keep time.Duration) 
 	}
 	if err := perform(ctx, lane, o); err != nil {
 		return err
+	}
+	if lane == n.releases {
+		n.reprise.remember(o)
 	}
 	if inDoubt {
 		n.claims.forget(c)
