@@ -36,7 +36,7 @@ func TestWorkersShareEveryChange(t *testing.T) {
 		together(500, func(i int) { _, _ = f.Cancel(f.ctx, orders[i].ID) })
 		f.awaitDrained("g")
 		f.requireRecorded(recorded)
-		require.Zero(t, f.redis.XLen(f.ctx, f.key(0, "events")).Val(), "acknowledged entries are trimmed")
+		f.await("a trimmed stream", func() bool { return f.redis.XLen(f.ctx, f.key(0, "events")).Val() == 0 })
 	})
 }
 
@@ -166,15 +166,16 @@ func TestOutageParksNothing(t *testing.T) {
 	f, recorded := newFixture(t, sale.Spec{Stock: 200}), newTable()
 	f.buyMany(3)
 	var failures atomic.Int64
-	f.consume("g", func(ctx context.Context, batch *sale.Batch) error {
-		if failures.Add(1) <= 10 { // two whole rounds of halving
-			return errors.New("connection refused")
-		}
-		return recorded.record(ctx, batch)
-	}, sale.ParkAfter(1))
+	stop := f.consume("g", func(context.Context, *sale.Batch) error {
+		failures.Add(1)
+		return errors.New("connection refused")
+	}, sale.ParkAfter(1), sale.TakeOverAfter(time.Millisecond))
+	f.await("two rounds of halving", func() bool { return failures.Load() >= 10 })
+	stop()
+	require.Zero(t, f.status().Parked)
+	f.consume("g", recorded.record, sale.TakeOverAfter(time.Millisecond))
 	f.awaitDrained("g")
 	f.requireRecorded(recorded)
-	require.Zero(t, f.status().Parked)
 }
 
 func TestRejectedOrderBlocksNoOther(t *testing.T) {

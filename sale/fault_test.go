@@ -116,6 +116,43 @@ func TestUnitThatReturnsBehindTheSurveyIsNotSoldOut(t *testing.T) {
 	f.balances(0, 0, 2)
 }
 
+func TestRetryIsNotRefusedForTheUnitThatItsTwinTook(t *testing.T) {
+	f := newFixture(t, sale.Spec{Stock: 1, Segments: 2})
+	proxied, proxy := f.behindProxy()
+	survey := proxy.DelayRequest(scriptHash("tally"))
+	retried := make(chan error)
+	go func() {
+		_, err := proxied.try(buyerIn(1), 1, "k")
+		retried <- err
+	}()
+	<-survey.Sprung()
+	f.buy(buyerIn(1), 1, "k")
+	survey.Release()
+	require.NoError(t, <-retried)
+	f.balances(0, 0, 1)
+}
+
+func TestLostCatalogIsWrittenAgain(t *testing.T) {
+	f, recorded := newFixture(t, sale.Spec{Stock: 1}), newTable()
+	f.buy("u", 1, "")
+	require.EqualValues(t, 1, f.redis.Del(f.ctx, f.prefix+"\xffsales").Val())
+	f.consume("g", recorded.record)
+	f.awaitDrained("g")
+	f.requireRecorded(recorded)
+}
+
+func TestWorkersDrainAFullServer(t *testing.T) {
+	f, recorded := newFixture(t, sale.Spec{Stock: 1, Hold: 50 * time.Millisecond}), newTable()
+	stop := f.consume("g", recorded.record)
+	f.awaitDrained("g")
+	stop()
+	order := f.buy("u", 1, "")
+	require.NoError(t, f.redis.ConfigSet(f.ctx, "maxmemory", "1").Err())
+	f.awaitTime(order.Expires)
+	f.consume("g", recorded.record, sale.TakeOverAfter(time.Second))
+	f.await("the order", func() bool { return recorded.size() == 1 })
+}
+
 func TestInterruptedCreateAndDeleteAreFinishedByARepeat(t *testing.T) {
 	f := newFixture(t, sale.Spec{})
 	doomed, proxy := f.behindProxy(sale.Patience(0))
@@ -142,7 +179,7 @@ func TestNothingIsReportedThatTheReplicaLacks(t *testing.T) {
 	f := fixtureOn(t, group.Primary.Client(), sale.Spec{Stock: 2, Hold: time.Hour})
 	kept := f.buy("kept", 1, "k")
 	hasty := f.through(f.redis, sale.Patience(0))
-	hasty.status()
+	f.await("the replica", func() bool { _, err := hasty.Status(f.ctx, "phone"); return err == nil })
 
 	replica.Freeze()
 	_, err := hasty.try("lost", 1, "k")

@@ -134,9 +134,19 @@ func (s *Shop) Sales(ctx context.Context) ([]string, error) {
 	}
 	slices.Sort(ids)
 	for id := range s.listings.Range {
-		if _, listed := slices.BinarySearch(ids, id.(string)); !listed {
-			s.listings.Delete(id)
+		if at, listed := slices.BinarySearch(ids, id.(string)); !listed && s.relist(ctx, id.(string)) {
+			ids = slices.Insert(ids, at, id.(string))
 		}
 	}
 	return slices.Compact(ids), nil
+}
+
+// relist deals with a sale that the shop has used and the catalog lacks. Either it
+// was deleted, or the catalog was lost and workers would never find it.
+func (s *Shop) relist(ctx context.Context, id string) bool {
+	l, err := s.lookUp(ctx, id)
+	if errors.Is(err, ErrUnknownSale) {
+		s.listings.Delete(id)
+	}
+	return err == nil && s.enlist(ctx, "SADD", l.Info) == nil
 }

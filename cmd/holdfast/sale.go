@@ -67,7 +67,7 @@ func newSaleCreateCommand() *cobra.Command {
 	flags.Var((*decimal)(&segments), "segments", "parts to spread over the primaries of a Cluster")
 	flags.Var((*zonedTime)(&spec.Opens), "opens", "when purchases start, with a zone (default now)")
 	flags.Var((*zonedTime)(&spec.Closes), "closes", "when purchases stop, with a zone (default never)")
-	flags.DurationVar(&spec.Hold, "hold", 0, "how long a purchase waits to be confirmed (default sold at once)")
+	flags.Var((*duration)(&spec.Hold), "hold", "how long a purchase waits to be confirmed (default sold at once)")
 	_ = command.MarkFlagRequired("stock") // fails only for an unknown flag
 	return command
 }

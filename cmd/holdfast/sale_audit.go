@@ -28,7 +28,7 @@ func withOrders(run func(*cobra.Command, *sale.Shop, *sqlorders.Store, []string)
 }
 
 func newSaleAuditCommand() *cobra.Command {
-	var wait time.Duration
+	wait := 10 * time.Second
 	var repair bool
 	command := withDatabase(withJSON(&cobra.Command{
 		Use:   "audit ID",
@@ -49,7 +49,7 @@ compare every order with its row in SQL. The exit status is 0 only if all agree.
 			return errors.Join(show(command, auditJSON(audit), func(t *table) { describeAudit(t, audit) }), auditVerdict(audit))
 		}),
 	}))
-	command.Flags().DurationVar(&wait, "wait", 10*time.Second, "how long to let the workers catch up")
+	command.Flags().Var((*duration)(&wait), "wait", "how long to let the workers catch up")
 	command.Flags().BoolVar(&repair, "repair", false, "first have the running workers store every order again, after SQL has lost rows")
 	return command
 }

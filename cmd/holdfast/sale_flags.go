@@ -39,7 +39,7 @@ func openSaleStore(command *cobra.Command, url string) (saleStore, error) {
 	if config.Prefix != nil {
 		s.prefix = *config.Prefix
 	}
-	s.options = []sale.Option{sale.Prefix(s.prefix), sale.Logger(saleLogger(command))}
+	s.options = []sale.Option{sale.Prefix(s.prefix), sale.Logger(newLogger(command, slog.LevelInfo))}
 	if config.Replicas != nil {
 		s.options = append(s.options, sale.Replicas(*config.Replicas))
 	}
@@ -48,10 +48,6 @@ func openSaleStore(command *cobra.Command, url string) (saleStore, error) {
 	}
 	s.client, err = config.Client()
 	return s, err
-}
-
-func saleLogger(command *cobra.Command) *slog.Logger {
-	return slog.New(slog.NewTextHandler(command.ErrOrStderr(), nil))
 }
 
 type runFunc = func(*cobra.Command, []string) error

@@ -3,11 +3,18 @@ package main
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/spf13/cobra"
+	otelprometheus "go.opentelemetry.io/otel/exporters/prometheus"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/holdfast-lock/holdfast/otelholdfast"
 	"github.com/holdfast-lock/holdfast/sale"
 	"github.com/holdfast-lock/holdfast/sale/salehttp"
 	"github.com/holdfast-lock/holdfast/sale/sqlorders"
@@ -35,7 +42,11 @@ The API is for your own back end, which vouches for each buyer. It is described 
 the service finishes its requests, lets its workers catch up, and exits with 0.`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, args []string) error {
-			return withOrders(s.serve)(command, args)
+			observer, err := s.exportMetrics()
+			if err != nil {
+				return err
+			}
+			return withOrders(s.serve, sale.Observe(observer))(command, args)
 		},
 	})
 	flags := command.Flags()
@@ -46,8 +57,20 @@ the service finishes its requests, lets its workers catch up, and exits with 0.`
 	return command
 }
 
+// exportMetrics sets up /metrics, and returns the observer that feeds it.
+func (s *saleServer) exportMetrics() (sale.Observer, error) {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	s.config.Metrics = promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+	exporter, err := otelprometheus.New(otelprometheus.WithRegisterer(registry))
+	if err != nil {
+		return nil, err
+	}
+	return otelholdfast.Sales(otelholdfast.MeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(exporter))))
+}
+
 func (s *saleServer) serve(command *cobra.Command, shop *sale.Shop, orders *sqlorders.Store, _ []string) error {
-	ctx, logger := command.Context(), saleLogger(command)
+	ctx, logger := command.Context(), newLogger(command, slog.LevelInfo)
 	s.config.Token, s.config.Logger = flagOrVariable(command, "token", tokenVariable), logger
 	if s.config.MaxInFlight < 1 || s.workers > 256 {
 		return usageErrorf("--max-in-flight must be at least 1, and --workers at most 256")

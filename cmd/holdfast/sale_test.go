@@ -59,6 +59,7 @@ func TestSaleFromCreateToDelete(t *testing.T) {
 	}
 	require.Contains(t, string(fetch(http.MethodPost, "/sales/phone/orders", `{"buyer":"u1","quantity":1}`)), `"state":"sold"`)
 	require.Equal(t, true, figures("audit", "phone", db, "--wait=1m")["clean"])
+	require.Regexp(t, `holdfast_sale_purchase_duration_seconds_count{.*outcome="accepted"} 1\n`, string(fetch(http.MethodGet, "/metrics", "")))
 	stop()
 	require.Zero(t, <-served)
 

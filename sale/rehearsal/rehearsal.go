@@ -23,7 +23,7 @@ import (
 
 // Limits on a plan, which keep a rehearsal's own memory small.
 const (
-	maxBuyers      = 100_000_000
+	maxBuyers      = 10_000_000
 	maxConcurrency = 100_000
 )
 

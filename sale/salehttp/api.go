@@ -15,12 +15,15 @@ import (
 
 const jsonType = "application/json"
 
+// handler returns the body of the answer, or else why there is none.
+type handler func(context.Context, http.ResponseWriter, *http.Request) (any, *problem)
+
 // route is one operation. The handler and the OpenAPI document both come from it.
 type route struct {
 	pattern, name, summary string
 	takes, gives           any // a value of each body's type
 	status                 int
-	handle                 func(http.ResponseWriter, *http.Request) (any, *problem)
+	handle                 handler
 }
 
 func (s *service) routes() []route {
@@ -45,17 +48,11 @@ func (s *service) registerAPI() {
 	}
 	for _, route := range s.routes() {
 		document.AddOperation(route.describe(document.Components.Schemas))
-		s.guarded.HandleFunc(route.pattern, func(w http.ResponseWriter, r *http.Request) {
-			if body, failure := route.handle(w, r); failure != nil {
-				failure.write(w)
-			} else {
-				writeJSON(w, route.status, jsonType, body)
-			}
-		})
+		s.mux.Handle(route.pattern, s.authorized(s.admit(route)))
 	}
-	s.guarded.HandleFunc("GET /openapi.json", func(w http.ResponseWriter, _ *http.Request) {
+	s.mux.Handle("GET /openapi.json", s.authorized(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		writeJSON(w, http.StatusOK, jsonType, document)
-	})
+	})))
 }
 
 func (r route) describe(schemas huma.Registry) *huma.Operation {
@@ -96,27 +93,27 @@ func (r route) describe(schemas huma.Registry) *huma.Operation {
 	return operation
 }
 
-func (s *service) buy(w http.ResponseWriter, r *http.Request) (any, *problem) {
+func (s *service) buy(ctx context.Context, w http.ResponseWriter, r *http.Request) (any, *problem) {
 	var made sale.Order
 	request, err := readPurchase(w, r)
 	if err == nil {
-		made, err = s.shop.Buy(r.Context(), request)
+		made, err = s.shop.Buy(ctx, request)
 	}
 	s.outcomes.add(sale.Outcome(made, err))
 	if err != nil {
-		return nil, s.problemOf(r.Context(), err)
+		return nil, s.problemOf(ctx, err)
 	}
-	w.Header().Set("Location", "/orders/"+made.ID)
+	w.Header()["Location"] = []string{"/orders/" + made.ID}
 	return orderOf(made), nil
 }
 
-func (s *service) move(call func(context.Context, string) (sale.Order, error)) func(http.ResponseWriter, *http.Request) (any, *problem) {
-	return func(_ http.ResponseWriter, r *http.Request) (any, *problem) {
-		moved, err := call(r.Context(), r.PathValue("order"))
+func (s *service) move(call func(context.Context, string) (sale.Order, error)) handler {
+	return func(ctx context.Context, _ http.ResponseWriter, r *http.Request) (any, *problem) {
+		moved, err := call(ctx, r.PathValue("order"))
 		if err == nil {
 			return orderOf(moved), nil
 		}
-		failure := s.problemOf(r.Context(), err)
+		failure := s.problemOf(ctx, err)
 		if moved.ID != "" {
 			failure.Order = orderOf(moved)
 		}
@@ -124,31 +121,31 @@ func (s *service) move(call func(context.Context, string) (sale.Order, error)) f
 	}
 }
 
-func (s *service) extend(w http.ResponseWriter, r *http.Request) (any, *problem) {
+func (s *service) extend(ctx context.Context, w http.ResponseWriter, r *http.Request) (any, *problem) {
 	var body extension
 	if err := readBody(w, r, &body); err != nil {
-		return nil, s.problemOf(r.Context(), err)
+		return nil, s.problemOf(ctx, err)
 	}
 	if most := wholeNumber(sale.MaxHold / time.Second); body.Seconds < 1 || body.Seconds > most {
 		return nil, newProblem("invalid", "seconds must be from 1 to "+strconv.Itoa(int(most)))
 	}
 	return s.move(func(ctx context.Context, id string) (sale.Order, error) {
 		return s.shop.ExtendHold(ctx, id, time.Duration(body.Seconds)*time.Second)
-	})(w, r)
+	})(ctx, w, r)
 }
 
-func (s *service) status(_ http.ResponseWriter, r *http.Request) (any, *problem) {
-	status, err := s.shop.Status(r.Context(), r.PathValue("sale"))
+func (s *service) status(ctx context.Context, _ http.ResponseWriter, r *http.Request) (any, *problem) {
+	status, err := s.shop.Status(ctx, r.PathValue("sale"))
 	if err != nil {
-		return nil, s.problemOf(r.Context(), err)
+		return nil, s.problemOf(ctx, err)
 	}
 	return StatusOf(status), nil
 }
 
-func (s *service) sales(_ http.ResponseWriter, r *http.Request) (any, *problem) {
-	ids, err := s.shop.Sales(r.Context())
+func (s *service) sales(ctx context.Context, _ http.ResponseWriter, _ *http.Request) (any, *problem) {
+	ids, err := s.shop.Sales(ctx)
 	if err != nil {
-		return nil, s.problemOf(r.Context(), err)
+		return nil, s.problemOf(ctx, err)
 	}
 	return catalog{ids}, nil
 }

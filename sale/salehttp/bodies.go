@@ -5,10 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 	"unicode/utf8"
 
@@ -39,11 +39,16 @@ func (n *wholeNumber) UnmarshalJSON(text []byte) error {
 	return nil
 }
 
+var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
 // readBody reads one JSON object, whatever the Content-Type says.
 func readBody(w http.ResponseWriter, r *http.Request, into any) error {
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))
+	body := buffers.Get().(*bytes.Buffer)
+	defer buffers.Put(body)
+	body.Reset()
+	_, err := body.ReadFrom(http.MaxBytesReader(w, r.Body, maxBody))
 	if err == nil {
-		err = decode(body, into)
+		err = decode(body.Bytes(), into)
 	}
 	if err != nil {
 		return fmt.Errorf("%w: the body: %w", sale.ErrInvalid, err)
@@ -88,10 +93,10 @@ func readPurchase(w http.ResponseWriter, r *http.Request) (sale.Request, error) 
 // metaText is how meta is stored: as JSON, except that a string loses its quotes
 // if it cannot then be taken for JSON. metaJSON is the inverse.
 func metaText(meta json.RawMessage) string {
-	var text string
 	if len(meta) == 0 || string(meta) == "null" {
 		return ""
 	}
+	var text string
 	if json.Unmarshal(meta, &text) == nil && text != "" && !json.Valid([]byte(text)) && !strings.ContainsAny(text, "\x00\ufffd") {
 		return text
 	}
@@ -113,14 +118,25 @@ type order struct {
 	Quantity int64           `json:"quantity"`
 	State    sale.State      `json:"state" enum:"held,sold,cancelled,expired,refunded"`
 	Meta     json.RawMessage `json:"meta,omitempty"`
-	Created  time.Time       `json:"created"`
-	Updated  time.Time       `json:"updated"`
-	Expires  time.Time       `json:"expires,omitzero" doc:"When the hold ends or would have."`
+	Created  string          `json:"created" format:"date-time"`
+	Updated  string          `json:"updated" format:"date-time"`
+	Expires  string          `json:"expires,omitempty" format:"date-time" doc:"When the hold ends or would have."`
 	Replayed bool            `json:"replayed" doc:"An earlier request with this key made the order."`
 }
 
 func orderOf(o sale.Order) *order {
-	return &order{o.ID, o.Sale, o.Buyer, o.Quantity, o.State, metaJSON(o.Meta), o.Created, o.Updated, o.Expires, o.Replayed}
+	return &order{
+		o.ID, o.Sale, o.Buyer, o.Quantity, o.State, metaJSON(o.Meta),
+		timeText(o.Created), timeText(o.Updated), timeText(o.Expires), o.Replayed,
+	}
+}
+
+// timeText is several times cheaper to encode than a time.Time.
+func timeText(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.Format(time.RFC3339Nano)
 }
 
 // Status is a [sale.Status] as JSON has it.

@@ -13,12 +13,12 @@ var pageFiles embed.FS
 // registerPage serves the live page. Its files hold no data, so they need no token.
 func (s *service) registerPage() {
 	for pattern, file := range map[string]string{"GET /{$}": "live.html", "GET /live.js": "live.js", "GET /live.css": "live.css"} {
-		s.open.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+		s.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Content-Security-Policy", "default-src 'self'; img-src data:; form-action 'none'; frame-ancestors 'none'")
 			http.ServeFileFS(w, r, pageFiles, "page/"+file)
 		})
 	}
-	s.open.Handle("GET /outcomes", s.authorized(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+	s.mux.Handle("GET /outcomes", s.authorized(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		writeJSON(w, http.StatusOK, jsonType, s.outcomes.snapshot())
 	})))
 }

@@ -77,8 +77,7 @@ func Serve(ctx context.Context, listener net.Listener, shop *sale.Shop, config C
 type service struct {
 	Config
 	shop     *sale.Shop
-	open     *http.ServeMux // needs no token, and is never shed
-	guarded  *http.ServeMux
+	mux      *http.ServeMux
 	inFlight atomic.Int64
 	outcomes counters
 }
@@ -86,17 +85,16 @@ type service struct {
 // Handler returns the service, for a server of your own.
 func Handler(shop *sale.Shop, config Config) http.Handler {
 	config.MaxInFlight, config.Logger = cmp.Or(config.MaxInFlight, DefaultMaxInFlight), cmp.Or(config.Logger, slog.Default())
-	s := &service{Config: config, shop: shop, open: http.NewServeMux(), guarded: http.NewServeMux()}
+	s := &service{Config: config, shop: shop, mux: http.NewServeMux()}
 	s.registerAPI()
 	s.registerPage()
-	s.open.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
-	s.open.HandleFunc("GET /readyz", s.ready)
+	s.mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
+	s.mux.HandleFunc("GET /readyz", s.ready)
 	if s.Metrics != nil {
-		s.open.Handle("GET /metrics", s.authorized(s.Metrics))
+		s.mux.Handle("GET /metrics", s.authorized(s.Metrics))
 	}
-	s.guarded.HandleFunc("/", s.noRoute)
-	s.open.Handle("/", s.authorized(http.HandlerFunc(s.admit)))
-	return s.open
+	s.mux.Handle("/", s.authorized(http.HandlerFunc(s.noRoute)))
+	return s.mux
 }
 
 func (s *service) authorized(next http.Handler) http.Handler {
@@ -117,23 +115,30 @@ func (s *service) authorized(next http.Handler) http.Handler {
 	})
 }
 
-func (s *service) admit(w http.ResponseWriter, r *http.Request) {
-	defer s.inFlight.Add(-1)
-	if s.inFlight.Add(1) > int64(s.MaxInFlight) {
-		s.outcomes.add("overloaded")
-		newProblem("overloaded", "too many requests are in progress; nothing was changed").write(w)
-		return
-	}
-	ctx, cancel := context.WithTimeout(r.Context(), requestTimeout)
-	defer cancel()
-	s.guarded.ServeHTTP(w, r.WithContext(ctx))
+// admit sheds the requests beyond MaxInFlight, and bounds the time of the others.
+func (s *service) admit(route route) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		defer s.inFlight.Add(-1)
+		if s.inFlight.Add(1) > int64(s.MaxInFlight) {
+			s.outcomes.add("overloaded")
+			newProblem("overloaded", "too many requests are in progress; nothing was changed").write(w)
+			return
+		}
+		ctx, cancel := context.WithTimeout(r.Context(), requestTimeout)
+		defer cancel()
+		if body, failure := route.handle(ctx, w, r); failure != nil {
+			failure.write(w)
+		} else {
+			writeJSON(w, route.status, jsonType, body)
+		}
+	})
 }
 
 func (s *service) noRoute(w http.ResponseWriter, r *http.Request) {
 	for _, method := range []string{http.MethodGet, http.MethodPost} {
 		other := *r
 		other.Method = method
-		if _, pattern := s.guarded.Handler(&other); pattern != "/" {
+		if _, pattern := s.mux.Handler(&other); pattern != "/" {
 			w.Header().Set("Allow", method)
 			newProblem("wrong_method", "this path takes "+method).write(w)
 			return

@@ -27,17 +27,16 @@ type Audit struct {
 // SQL agree on every order. It changes nothing in SQL. For up to wait, it lets the
 // workers catch up and tries again if the sale changes under it.
 func (s *Store) Audit(ctx context.Context, shop *sale.Shop, id string, wait time.Duration) (Audit, error) {
+	audit, steady, err := s.auditOnce(ctx, shop, id)
 	waiting, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	for {
+	for err == nil && len(audit.Faults) > 0 && !steady && waiting.Err() == nil {
 		if err := AwaitStored(waiting, shop, id); err != nil && waiting.Err() == nil {
 			return Audit{}, err
 		}
-		audit, steady, err := s.auditOnce(ctx, shop, id)
-		if err != nil || len(audit.Faults) == 0 || steady || waiting.Err() != nil {
-			return audit, err
-		}
+		audit, steady, err = s.auditOnce(ctx, shop, id)
 	}
+	return audit, err
 }
 
 // auditOnce also reports whether the sale stood still, so that a fault is no accident of timing.
@@ -59,7 +58,7 @@ func (s *Store) auditOnce(ctx context.Context, shop *sale.Shop, id string) (audi
 	if !ledger.Quiet || changed && len(audit.Faults) > 0 {
 		audit.Faults = []string{"the sale changed during the audit, so nothing is proved; pause it or wait until it is quiet"}
 	}
-	if lagging(before) {
+	if lagging(before) && len(audit.Faults) > 0 {
 		audit.note("events are waiting for a worker")
 	}
 	if before.Parked > 0 {
@@ -126,8 +125,8 @@ func (a *Audit) compareOrders(ctx context.Context, t tables, inRedis map[string]
 			a.fault("the order %s is not in Redis", row.ID)
 		case order.State != row.State || order.Quantity != row.Quantity:
 			a.fault("the order %s is %d %s in Redis and %d %s in SQL", row.ID, order.Quantity, order.State, row.Quantity, row.State)
-		case order.Sale != row.Sale || order.Buyer != row.Buyer || order.Meta != row.Meta:
-			a.fault("the order %s has another sale, buyer or meta in SQL", row.ID)
+		case order.Sale != row.Sale || order.Buyer != row.Buyer || order.Meta != row.Meta || !order.Expires.Equal(row.Expires):
+			a.fault("the order %s has another sale, buyer, meta or expiry in SQL", row.ID)
 		}
 	}
 	return nil

@@ -88,6 +88,7 @@ func (f *fixture) requireClean(held, sold, orders int64) {
 	f.t.Helper()
 	audit := f.audit(time.Minute)
 	require.Empty(f.t, audit.Faults)
+	require.NoError(f.t, sqlorders.AwaitStored(f.ctx, f.shop))
 	require.Equal(f.t, []int64{held, sold, orders}, []int64{audit.Held, audit.Sold, audit.Orders})
 }
 
@@ -176,9 +177,10 @@ func TestResaleThatOvertakesItsRefundIsStoredLater(t *testing.T) {
 	stop()
 	f.must(f.shop.Refund(f.ctx, first.ID))
 	// A worker takes the refund and dies.
-	require.NoError(t, f.redis.XReadGroup(f.ctx, &redis.XReadGroupArgs{
+	err := f.redis.XReadGroup(f.ctx, &redis.XReadGroupArgs{
 		Group: sqlorders.Group, Consumer: "dead", Streams: []string{f.redis.Keys(f.ctx, "*:events").Val()[0], ">"}, Block: -1,
-	}).Err())
+	}).Err()
+	require.Contains(t, []error{nil, redis.Nil}, err, "nil if the last read of a stopped worker took it")
 	f.buy("second", "")
 	f.work(sale.TakeOverAfter(time.Second))
 	f.requireClean(0, 1, 2)
@@ -256,7 +258,7 @@ func TestAuditFindsAndRepairRefillsLostRows(t *testing.T) {
 		f.exec("INSERT INTO holdfast_orders SELECT '" + status.OrderIDPrefix() + "0.x', sale, buyer, 2, state, meta, " +
 			"created_at, updated_at, expires_at FROM holdfast_orders WHERE buyer = 'd'")
 		faults := strings.Join(f.audit(0).Faults, "\n")
-		for _, fault := range []string{"1 refunded in SQL", "another sale, buyer or meta", "4 in Redis and 5 in SQL", "is not in Redis", "stock guard"} {
+		for _, fault := range []string{"1 refunded in SQL", "another sale, buyer, meta or expiry", "4 in Redis and 5 in SQL", "is not in Redis", "stock guard"} {
 			require.Contains(t, faults, fault)
 		}
 	})
