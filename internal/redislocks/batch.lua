@@ -26,11 +26,13 @@ end
 -- The operations left for line.lua: the position, run and id of each.
 local hard, left = {}, 0
 local lines = call('EXISTS', unpack(KEYS, n + 2))
+-- Where most names have a line, asking for each would cost more than it saves.
+local mostlyFree = lines <= n / 2
 local run, i = 1, 0
 
 while ARGV[run] == 'release' do
   local count, ids = tonumber(ARGV[run + 1]), ARGV[run + 2]
-  local plain = lines < n and ARGV[run + 4] == '0' and ARGV[run + 5] == '0'
+  local plain = mostlyFree and ARGV[run + 4] == '0' and ARGV[run + 5] == '0'
   local values = plain and call('MGET', unpack(KEYS, i + 2, i + 1 + count))
   local freed, size = {}, 0
   for j = 1, count do
@@ -87,7 +89,7 @@ local pcallRedis = redis.pcall
 local firstAcquire = i + 1
 while i < n do
   local count, ids = tonumber(ARGV[run + 1]), ARGV[run + 2]
-  local plain, rest, hold = lines < n and ARGV[run] == 'acquire', ARGV[run + 3] .. blockSuffix, ARGV[run + 4]
+  local plain, rest, hold = mostlyFree and ARGV[run] == 'acquire', ARGV[run + 3] .. blockSuffix, ARGV[run + 4]
   for j = 1, count do
     i = i + 1
     local id = sub(ids, (j - 1) * ID + 1, j * ID)

@@ -14,7 +14,7 @@ local SHARED, WRONG_TYPE = '~shared', '~wrong type'
 local HOLD, PLACE, TOMB, ARRIVAL = 1e13, 2e13, 3e13, '1e15'
 local TERMS = '^~?%x+|(%d+)|(%d+)|(%x*)|%d+|'
 local MIN_GAP, MAX_GAP = 2, 250
-local match = string.match
+local match, format = string.match, string.format
 
 local now = math.floor(micros / 1000)
 reply[3] = now
@@ -42,17 +42,42 @@ end
 -- never touched after its deletion, which would abort during a slot migration.
 local lock, line, value, vacated, holdersChanged, hasLine, lineLeft
 
+-- The lock keys' values from before any operation here. Each is good for one use.
+local unread = {}
+if left > 3 then
+  local keys = {}
+  for k = 1, left, 3 do
+    keys[#keys + 1] = KEYS[hard[k] + 1]
+  end
+  for k, read in ipairs(call('MGET', unpack(keys))) do
+    unread[keys[k]] = read
+  end
+end
+
 local function open(position)
   lock, line, vacated, holdersChanged = KEYS[position + 1], KEYS[n + 1 + position], false, false
-  value = pcallRedis('GET', lock)
+  value, hasLine, lineLeft = unread[lock] or pcallRedis('GET', lock), true, nil
+  unread[lock] = nil
   if type(value) == 'table' then
     if not string.find(value.err, 'WRONGTYPE', 1, true) then
       error(value)
     end
     value = WRONG_TYPE
   end
-  lineLeft = call('PTTL', line)
-  hasLine = lineLeft ~= -2
+end
+
+-- Returns the limit, ttl and channel in a record or a lock key's value, or nothing
+-- if it is foreign. Most records in a batch differ only in their ids.
+local termsRead = {}
+local function termsOf(record)
+  local start = sub(record, ID + 1, ID + 48)
+  local terms = termsRead[start]
+  if not terms then
+    terms = { match(record, TERMS) }
+    terms[1], terms[2] = tonumber(terms[1]), tonumber(terms[2])
+    termsRead[start] = terms
+  end
+  return terms[1], terms[2], terms[3]
 end
 
 local function keepLine(ms)
@@ -99,7 +124,7 @@ local function holders()
   if not value then
     return 0, math.huge
   elseif value ~= SHARED then
-    return 1, tonumber(match(value, TERMS) or 1)
+    return 1, termsOf(value) or 1
   end
   for _, member in ipairs(call('ZRANGEBYSCORE', line, HOLD, HOLD + now - 1)) do
     dropHolder(sub(member, 2))
@@ -156,13 +181,12 @@ local function admit(asker, hold)
     end
     local lapse = record ~= asker and (call('ZSCORE', line, 'p' .. record) or PLACE) - PLACE
     if not lapse or lapse > now then
-      local limit, ttl, channel = match(record, TERMS)
-      limit = tonumber(limit)
+      local limit, ttl, channel = termsOf(record)
       if count >= limit or lapse and (channel == '' or woken and spareWakes == 0) then
         break
       elseif lapse then
         -- The waiter may be dead, so until it confirms, its grant lapses with its place.
-        local _, _, suffix = grant(record, math.min(tonumber(ttl), lapse - now))
+        local _, _, suffix = grant(record, format('%d', math.min(ttl, lapse - now)))
         messages[channel] = (messages[channel] or '') .. sub(record, 1, ID) .. '|' .. digits(lapse) .. suffix .. ' '
         woken, spareWakes = true, woken and spareWakes - 1 or spareWakes
       else
@@ -193,6 +217,8 @@ function verbs.acquire(id, record, hold, place)
     return GRANTED, tonumber(fence), tonumber(spare)
   end
   local tombstone, placed, holding, ending, gap
+  lineLeft = call('PTTL', line)
+  hasLine = lineLeft ~= -2
   if hasLine then
     local scores = call('ZMSCORE', line, 't' .. id, 'p' .. record, 'g')
     tombstone, placed, gap = scores[1], scores[2], scores[3]
@@ -219,16 +245,17 @@ function verbs.acquire(id, record, hold, place)
       return GRANTED, fence, spare
     end
   end
-  if placed then
-    call('ZADD', line, PLACE + now + place, 'p' .. record)
-  elseif place ~= '0' then
-    arrival = arrival + 1
-    call('ZADD', line, PLACE + now + place, 'p' .. record, arrival, 'w' .. record)
-  end
   if place ~= '0' then
-    keepLine(tonumber(place))
+    place = tonumber(place)
+    if placed then
+      call('ZADD', line, digits(PLACE + now + place), 'p' .. record)
+    else
+      arrival = arrival + 1
+      call('ZADD', line, digits(PLACE + now + place), 'p' .. record, digits(arrival), 'w' .. record)
+    end
+    keepLine(place)
   end
-  local foreign = value and value ~= SHARED and not match(value, TERMS)
+  local foreign = value and value ~= SHARED and not termsOf(value)
   return foreign and FOREIGN or BUSY, inGap and gap - TOMB - now or value and call('PTTL', lock) or 0, 1
 end
 
@@ -287,7 +314,7 @@ function verbs.renew(id, record, hold)
 end
 
 verbs['break'] = function(_, _, atOnce)
-  local foreign = value and value ~= SHARED and not match(value, TERMS)
+  local foreign = value and value ~= SHARED and not termsOf(value)
   if not value then
     return GONE
   elseif foreign and (atOnce ~= '1' or value == WRONG_TYPE) then

@@ -1,0 +1,122 @@
+package holdfast_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"time"
+
+	"github.com/holdfast-lock/holdfast"
+	"github.com/holdfast-lock/holdfast/memstore"
+)
+
+func ExampleClient_Do() {
+	locks := holdfast.New(memstore.New()) // in production: redisstore.New(rdb)
+	defer locks.Close()
+
+	err := locks.Do(context.Background(), "order:42", func(ctx context.Context) error {
+		fmt.Println("holding", holdfast.LeaseFrom(ctx).Name())
+		// The same context enters again, so helpers may lock what they need.
+		return locks.Do(ctx, "order:42", func(context.Context) error {
+			fmt.Println("and again")
+			return nil
+		})
+	})
+	fmt.Println(err)
+	// Output:
+	// holding order:42
+	// and again
+	// <nil>
+}
+
+func ExampleClient_Lock() {
+	ctx, locks := context.Background(), holdfast.New(memstore.New())
+	defer locks.Close()
+
+	lease, err := locks.Lock(ctx, "report", holdfast.TTL(10*time.Second), holdfast.Wait(time.Minute))
+	if err != nil {
+		log.Panic(err)
+	}
+	// Work under lease.Context(), which ends if the lock is lost.
+	fmt.Println(lease.Context().Err(), lease.Fence() > 0)
+	fmt.Println(lease.Unlock(ctx))
+	// Output:
+	// <nil> true
+	// <nil>
+}
+
+func ExampleAtLeast() {
+	ctx, locks := context.Background(), holdfast.New(memstore.New())
+	defer locks.Close()
+
+	for range 2 {
+		err := locks.Do(ctx, "nightly", func(context.Context) error {
+			fmt.Println("running")
+			return nil
+		}, holdfast.AtLeast(time.Hour), holdfast.Wait(0))
+		if refusal, ok := errors.AsType[*holdfast.AcquireError](err); ok && errors.Is(err, holdfast.ErrBusy) {
+			fmt.Println("ran already; free in", refusal.RetryAfter.Round(time.Minute))
+		}
+	}
+	// Output:
+	// running
+	// ran already; free in 1h0m0s
+}
+
+func ExampleLimit() {
+	ctx, locks := context.Background(), holdfast.New(memstore.New())
+	defer locks.Close()
+
+	for range 3 {
+		_, err := locks.TryLock(ctx, "exports", holdfast.Limit(2))
+		fmt.Println(err)
+	}
+	// Output:
+	// <nil>
+	// <nil>
+	// lock "exports": holdfast: lock busy
+}
+
+func ExampleClient_LockAll() {
+	ctx, locks := context.Background(), holdfast.New(memstore.New())
+	defer locks.Close()
+
+	lease, err := locks.LockAll(ctx, []string{"account:bob", "account:alice"})
+	if err != nil {
+		log.Panic(err)
+	}
+	fmt.Println(lease.Names(), lease.Unlock(ctx))
+	// Output: [account:alice account:bob] <nil>
+}
+
+func ExampleClient_LockAny() {
+	ctx, locks := context.Background(), holdfast.New(memstore.New())
+	defer locks.Close()
+
+	if _, err := locks.Lock(ctx, "segment:1"); err != nil {
+		log.Panic(err)
+	}
+	lease, err := locks.LockAny(ctx, []string{"segment:1", "segment:2"})
+	if err != nil {
+		log.Panic(err)
+	}
+	fmt.Println(lease.Name())
+	// Output: segment:2
+}
+
+func ExampleClient_List() {
+	ctx, locks := context.Background(), holdfast.New(memstore.New())
+	defer locks.Close()
+
+	if _, err := locks.Lock(ctx, "job:backup", holdfast.Label("weekly")); err != nil {
+		log.Panic(err)
+	}
+	for entry, err := range locks.List(ctx, "job:") {
+		if err != nil {
+			log.Panic(err)
+		}
+		fmt.Println(entry.Name, entry.Holders[0].Label)
+	}
+	// Output: job:backup weekly
+}
