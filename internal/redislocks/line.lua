@@ -151,10 +151,10 @@ local function grant(record, ms)
     last = last + 1
     fence, spare, suffix = last, 0, '|' .. digits(last) .. '|0'
   end
-  tookBlock[lock], granted = true, true
+  tookBlock[lock] = true
   if not value then
     call('SET', lock, record .. suffix, 'PX', ms)
-    value, vacated = record .. suffix, false
+    value, vacated, granted = record .. suffix, false, true
     return fence, spare, suffix
   end
   if value ~= SHARED then
@@ -165,6 +165,7 @@ local function grant(record, ms)
     value = SHARED
   end
   addHolder('h', record, ms, fence)
+  granted = true
   return fence, 0, suffix
 end
 

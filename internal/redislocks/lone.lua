@@ -17,9 +17,11 @@ if #KEYS == 3 then
     local seconds, micros = time[1], tonumber(time[2] or 0)
     local last = micros >= 31 and seconds * 1000000 + micros
     if last and (tonumber(call('GET', KEYS[1])) or 0) < last - 31 then
-      call('SET', KEYS[2], string.format('%s%s|%s%06d|31', ARGV[3], ARGV[4], seconds, micros - 31), 'PX', ARGV[5])
-      call('SET', KEYS[1], string.format('%s%06d', seconds, micros))
-      return last
+      local value = string.format('%s%s|%s%06d|31', ARGV[3], ARGV[4], seconds, micros - 31)
+      if redis.pcall('SET', KEYS[2], value, 'PX', ARGV[5]).ok then
+        call('SET', KEYS[1], string.format('%s%06d', seconds, micros))
+        return last
+      end
     end
   end
 end

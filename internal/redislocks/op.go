@@ -150,7 +150,7 @@ func decodeBatch(ops []*op, batch *batchResult) bool {
 			o.err = redisio.ScriptError(message)
 		}
 	}
-	return true
+	return !slices.ContainsFunc(ops, func(o *op) bool { return o.verb == verbAcquire && o.status == statusGranted && o.x <= 0 })
 }
 
 func integer(reply any) int64 {
