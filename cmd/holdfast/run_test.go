@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -184,10 +185,11 @@ func TestHealthyCommandIsNeverSignalled(t *testing.T) {
 	t.Parallel()
 	s := startLockStore(t)
 	lease := s.lock(t, "job")
-	// The store's hand-over starts this lease with less time than the grace.
-	handedOver := runScript(t, s.url, "--ttl 1m", "sleep 4")
 	renewed := newProcess(t, s.url, "run", "--ttl", "4s", "other", "--", "sleep", "5").start()
-	awaitWaiter(t, s.locks)
+	// A hand-over soon after the waiter has subscribed comes with less time than the grace.
+	handedOver, rdb := runScript(t, s.url, "--ttl 1m", "sleep 4"), s.Client()
+	require.Eventually(t, func() bool { return len(rdb.PubSubChannels(t.Context(), "*").Val()) > 0 }, patience, time.Millisecond)
+	time.Sleep(3 * time.Millisecond)
 	require.NoError(t, lease.Unlock(t.Context()))
 	handedOver.requireExit(0)
 	renewed.requireExit(0)
