@@ -19,7 +19,7 @@ type Option func(*redislocks.Config)
 // client open. A client or option that cannot work fails every call with the reason.
 func New(client redis.UniversalClient, options ...Option) store.Store {
 	var config redislocks.Config
-	config.Prefix = "lock:"
+	config.Prefix = redislocks.DefaultPrefix
 	for _, option := range options {
 		if option != nil {
 			option(&config)

@@ -35,13 +35,15 @@ func (q *quorum) Acquire(ctx context.Context, c *store.Claim) (store.State, erro
 		patience = q.linger()
 	}
 	votes, err := q.decide(ctx, &t.vote, patience, tally.acquireDecided)
-	if err == nil && votes.won() {
+	switch {
+	case err != nil:
+	case votes.won():
 		if err = q.win(ctx, t, votes, wait); err == nil {
 			return t.grant, nil
 		}
-	} else if err == nil && votes.refused() {
+	case votes.refused():
 		return q.lose(ctx, t, votes, wait), nil
-	} else if err == nil {
+	default:
 		err = t.vote.failure(votes)
 	}
 	q.rollBack(ctx, t, false)
@@ -143,7 +145,7 @@ func (q *quorum) rollBack(ctx context.Context, t *ticket, quiet bool) {
 		return
 	}
 	m := &motion{Motion: t.RollBack(quiet), purpose: toRelease, ticket: t}
-	if _, err := q.decide(ctx, m, q.linger(), func(votes tally) bool { return votes.awaited&t.reached.load() == 0 }); err != nil {
+	if _, err := q.decide(ctx, m, q.linger(), func(votes tally) bool { return votes.awaited&t.planted.load() == 0 }); err != nil {
 		q.owe(t)
 	}
 }

@@ -221,12 +221,12 @@ func (l *link) incoming(m *motion, sheet *redislocks.Sheet, outcome redislocks.O
 	t := m.ticket
 	switch m.purpose {
 	case toPlant:
-		refused := sheet.Err != nil || outcome == redislocks.Busy || outcome == redislocks.Foreign
-		if sheet.InDoubt {
+		switch {
+		case sheet.InDoubt:
 			t.inDoubt.add(l.bit)
-		} else if refused {
+		case sheet.Err != nil || outcome == redislocks.Busy || outcome == redislocks.Foreign:
 			t.reached.remove(l.bit &^ t.inDoubt.load() &^ t.planted.load())
-		} else {
+		default:
 			t.planted.add(l.bit)
 			t.lacking.remove(l.bit)
 		}

@@ -27,6 +27,8 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
+var quiet = holdfast.Logger(slog.New(slog.DiscardHandler))
+
 // patient keeps a slow machine from looking like a silent node.
 var patient = redlock.NodeTimeout(10 * time.Second)
 
@@ -58,14 +60,14 @@ func (n *nodes) connect(t *testing.T, options ...redlock.Option) (store.Store, [
 	for _, server := range n.servers {
 		proxy := faultproxy.Start(t, server.Addr)
 		proxies = append(proxies, proxy)
-		clients = append(clients, testserver.RedisClient(t, &redis.Options{Addr: proxy.Addr, DialerRetries: 1}))
+		clients = append(clients, testserver.RedisClient(t, &redis.Options{Addr: proxy.Addr, DialerRetries: 1, ReadTimeout: -1}))
 	}
 	return redlock.New(clients, append([]redlock.Option{patient}, options...)...), proxies
 }
 
 func (n *nodes) process(options ...redlock.Option) process {
 	s, proxies := n.connect(n.T, options...)
-	p := process{holdfast.New(s, holdfast.Logger(slog.New(slog.DiscardHandler))), proxies}
+	p := process{holdfast.New(s, quiet), proxies}
 	n.Cleanup(func() {
 		each(proxies, (*faultproxy.Proxy).Heal)
 		_ = p.Close() // what could not be released goes with the servers

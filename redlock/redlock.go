@@ -96,7 +96,7 @@ type quorum struct {
 // client or option that cannot work fails every call with the reason.
 func New(clients []redis.UniversalClient, options ...Option) store.Store {
 	q := &quorum{config: config{timeout: time.Second}, majority: len(clients)/2 + 1}
-	q.Prefix = "lock:"
+	q.Prefix = redislocks.DefaultPrefix
 	MaxTTL(DefaultMaxTTL)(&q.config)
 	for _, option := range options {
 		if option != nil {

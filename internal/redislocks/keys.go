@@ -9,6 +9,9 @@ import (
 	"github.com/holdfast-lock/holdfast/internal/redisio"
 )
 
+// DefaultPrefix starts the keys of a store with no Prefix option.
+const DefaultPrefix = "lock:"
+
 // helper is in every key and channel but the lock keys. UTF-8 never has this
 // byte, so no name can collide with one of them.
 const helper = "\xff"
@@ -49,6 +52,15 @@ func newLayout(prefix string, clustered bool) (layout, error) {
 	})
 	l.counter = func(slot int) string { return counters()[slot] }
 	return l, nil
+}
+
+// CounterKey returns the key that counts the fences of name, or why prefix cannot be used.
+func CounterKey(prefix string, clustered bool, name string) (string, error) {
+	l, err := newLayout(prefix, clustered)
+	if err != nil {
+		return "", err
+	}
+	return l.keysOf(name).counter, nil
 }
 
 func (l layout) keysOf(name string) keys {
