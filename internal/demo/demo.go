@@ -10,8 +10,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"net/url"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -72,7 +70,7 @@ func Run(ctx context.Context, storeURL string) (outcomes []Outcome, err error) {
 		prefix = *config.Prefix
 	}
 	defer func() { err = errors.Join(err, deleteKeys(context.WithoutCancel(ctx), rdb, mark)) }()
-	outcomes, err = play(ctx, withPrefix(storeURL, prefix+mark+"lock:"), prefix+mark)
+	outcomes, err = play(ctx, redisurl.With(storeURL, "prefix", prefix+mark+"lock:"), prefix+mark)
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
@@ -99,17 +97,4 @@ func play(ctx context.Context, storeURL, prefix string) ([]Outcome, error) {
 		return nil, err
 	}
 	return outcomes, nil
-}
-
-// withPrefix sets the prefix parameter of a URL that has been checked.
-func withPrefix(storeURL, prefix string) string {
-	base, rawQuery, _ := strings.Cut(storeURL, "?")
-	query, _ := url.ParseQuery(rawQuery)
-	for name := range query {
-		if strings.EqualFold(name, "prefix") {
-			query.Del(name)
-		}
-	}
-	query.Set("prefix", prefix)
-	return base + "?" + query.Encode()
 }

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/holdfast-lock/holdfast"
+	"github.com/holdfast-lock/holdfast/internal/interrupt"
 	"github.com/holdfast-lock/holdfast/storeurl"
 )
 
@@ -67,8 +69,27 @@ func (r *Report) fail(check, detail string, err error, mend string) {
 	r.Findings = append(r.Findings, Finding{Check: check, Status: Failed, Detail: detail, Mend: mend, Err: err})
 }
 
+// adopt adds the findings about one server.
+func (r *Report) adopt(server string, other *Report) {
+	for _, finding := range other.Findings {
+		finding.Server = server
+		r.Findings = append(r.Findings, finding)
+	}
+}
+
 // patience is how long one step may take before its server counts as silent.
 const patience = 5 * time.Second
+
+// step runs f for at most patience, even if f ignores its context.
+func step[T any](ctx context.Context, f func(context.Context) (T, error)) (T, error) {
+	limited, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	value, err := interrupt.Call(limited, func() (T, error) { return f(limited) })
+	if err != nil && limited.Err() != nil && ctx.Err() == nil {
+		err = fmt.Errorf("%w: no answer within %v", holdfast.ErrUnavailable, patience)
+	}
+	return value, err
+}
 
 // examiner checks one kind of store, and ends with [Report.tryLocks] if that
 // has any chance. It gets a URL without surrounding space, and fails only if
@@ -77,11 +98,18 @@ type examiner func(ctx context.Context, rawURL string, r *Report) error
 
 // examiners is by lower-case scheme.
 var examiners = map[string]examiner{
-	"postgres":   examineSQL,
-	"postgresql": examineSQL,
-	"mysql":      examineSQL,
-	"mariadb":    examineSQL,
-	"sqlite":     examineSQL,
+	"postgres":        examineSQL,
+	"postgresql":      examineSQL,
+	"mysql":           examineSQL,
+	"mariadb":         examineSQL,
+	"sqlite":          examineSQL,
+	"redis":           examineRedis,
+	"rediss":          examineRedis,
+	"redis+sentinel":  examineRedis,
+	"rediss+sentinel": examineRedis,
+	"redis+cluster":   examineRedis,
+	"rediss+cluster":  examineRedis,
+	"redlock":         examineRedlock,
 }
 
 // Examine checks the store that rawURL names. Trouble with the deployment is in

@@ -13,10 +13,11 @@ import (
 )
 
 // tryLocks has two clients contend for a random name, as two processes would.
-func (r *Report) tryLocks(ctx context.Context, rawURL string) {
+func (r *Report) tryLocks(ctx context.Context, rawURL string, options ...holdfast.Option) {
 	ctx, cancel := context.WithTimeout(ctx, 3*patience)
 	defer cancel()
-	took, err := contend(ctx, rawURL)
+	took, err := contend(ctx, rawURL, append(options,
+		holdfast.Label("holdfast doctor"), holdfast.Wait(patience), holdfast.Logger(slog.New(slog.DiscardHandler))))
 	if err != nil {
 		r.fail("locks", "a trial lock failed", err, "mend any other failure first; otherwise the message names the cause")
 		return
@@ -26,11 +27,10 @@ func (r *Report) tryLocks(ctx context.Context, rawURL string) {
 }
 
 // contend returns how long one acquire took on an open connection.
-func contend(ctx context.Context, rawURL string) (took time.Duration, err error) {
+func contend(ctx context.Context, rawURL string, options []holdfast.Option) (took time.Duration, err error) {
 	var clients [2]*holdfast.Client
 	for i := range clients {
-		clients[i], err = storeurl.Open(ctx, rawURL, holdfast.Label("holdfast doctor"), holdfast.Wait(patience),
-			holdfast.Logger(slog.New(slog.DiscardHandler)))
+		clients[i], err = storeurl.Open(ctx, rawURL, options...)
 		if err != nil {
 			return 0, err
 		}

@@ -24,6 +24,9 @@ type Health struct {
 	Unacknowledged, Evicting error
 }
 
+// MarkKey returns the key in which a server outside Cluster remembers its replicas.
+func MarkKey(prefix string) string { return prefix + markName }
+
 // Health examines every primary, in order of address. Where replicas are
 // needed, it makes a write and waits for them.
 func (d *Deployment) Health(ctx context.Context) ([]Health, error) {
@@ -48,6 +51,11 @@ func (d *Deployment) Health(ctx context.Context) ([]Health, error) {
 }
 
 func (l leg) health(ctx context.Context) Health {
+	// A mark that only this visit has made does not outlast it.
+	client, mark := *l.client, l.server.markKey(ctx, "")
+	if marks, err := client.Exists(ctx, mark).Result(); err == nil && marks == 0 {
+		defer client.Del(ctx, mark)
+	}
 	found := l.examine(ctx, nil, "")
 	if found.obstacle == nil && found.needed > 0 {
 		found = l.checkAlone(ctx, found, "")

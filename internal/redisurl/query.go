@@ -68,6 +68,15 @@ func readQuery(rawQuery string, c *Config, d *driver) error {
 	return nil
 }
 
+// With returns a URL that [Parse] accepts, with one parameter set.
+func With(rawURL, name, value string) string {
+	base, rawQuery, _ := strings.Cut(strings.TrimSpace(rawURL), "?")
+	query, _ := url.ParseQuery(rawQuery)
+	maps.DeleteFunc(query, func(written string, _ []string) bool { return strings.EqualFold(strings.TrimSpace(written), name) })
+	query.Set(name, value)
+	return base + "?" + query.Encode()
+}
+
 func unknownParameter(name string, query url.Values, known map[string]parameter) error {
 	which := fmt.Sprintf("the parameter %.40q", name)
 	for other := range query {

@@ -1,0 +1,93 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/holdfast-lock/holdfast/redlock"
+)
+
+func examineRedlock(ctx context.Context, rawURL string, r *Report) error {
+	v, err := newRedisVisit(rawURL)
+	if err != nil {
+		return err
+	}
+	clients := v.Clients()
+	reports, runIDs := make([]Report, len(clients)), make([]string, len(clients))
+	var visits sync.WaitGroup
+	for i, client := range clients {
+		defer client.Close()
+		visits.Go(func() {
+			for _, s := range v.examineDeployment(ctx, client, &reports[i]) {
+				s.checkUptime(&reports[i])
+				runIDs[i] = s.info["run_id"]
+			}
+		})
+	}
+	visits.Wait()
+
+	var sound []redis.UniversalClient
+	for i, client := range clients {
+		if reports[i].Worst() != Failed {
+			sound = append(sound, client)
+		}
+	}
+	spare := len(sound) - (len(clients)/2 + 1)
+	for i := range reports {
+		if spare >= 0 {
+			reports[i].soften()
+		}
+		r.adopt(v.Addrs[i], &reports[i])
+	}
+	r.checkMajority(len(sound), len(clients), spare)
+	seen := map[string]string{}
+	for i, runID := range runIDs {
+		if first, twice := seen[runID]; twice && runID != "" {
+			r.fail("majority", fmt.Sprintf("%s and %s are the same server", first, v.Addrs[i]), nil, "list each server once")
+		}
+		seen[runID] = v.Addrs[i]
+	}
+	if r.Worst() != Failed {
+		v.tryLocks(ctx, sound, r)
+	}
+	return nil
+}
+
+func (s *redisServer) checkUptime(r *Report) {
+	switch maxTTL := cmp.Or(s.MaxTTL, redlock.DefaultMaxTTL); {
+	case s.info == nil:
+		r.warn("uptime", "it is unknown, so this node counts only when all nodes agree", "allow INFO")
+	case s.uptime() <= maxTTL:
+		r.warn("uptime", fmt.Sprintf("it started %v ago and may have forgotten locks, so it counts only when all nodes agree", s.uptime()),
+			fmt.Sprintf("wait until it has been up for %v", maxTTL))
+	default:
+		r.ok("uptime", fmt.Sprintf("it has been up for longer than any lease (%v)", maxTTL))
+	}
+}
+
+// soften makes warnings of the failures of a node that the others can do without.
+func (r *Report) soften() {
+	for i := range r.Findings {
+		if f := &r.Findings[i]; f.Status == Failed {
+			f.Status, f.Err = Warning, nil
+		}
+	}
+}
+
+func (r *Report) checkMajority(sound, nodes, spare int) {
+	working := fmt.Sprintf("%d of %d nodes work", sound, nodes)
+	switch {
+	case spare < 0:
+		r.fail("majority", working+", which is no majority", nil, "mend the nodes above")
+	case spare == 0 && sound < nodes:
+		r.warn("majority", working+", and locks stop if one more fails", "mend the nodes above")
+	case spare == 0:
+		r.warn("majority", working+", and locks stop if one fails", "use three or five nodes")
+	default:
+		r.ok("majority", fmt.Sprintf("%s, and locks go on if %d of them fail", working, spare))
+	}
+}
