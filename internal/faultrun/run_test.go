@@ -17,6 +17,7 @@ var (
 
 // brief names the faults that matter most, for a run with time for only a few.
 var brief = map[string][]string{
+	"redlock":  {"freeze-two", "restart-two"},
 	"sentinel": {"promote-stale", "force-failover"},
 	"cluster":  {"force-failover", "reshard"},
 }
