@@ -37,6 +37,7 @@ type options struct {
 	rounds   int
 	rows     *regexp.Regexp
 	oursOnly bool
+	chart string
 }
 
 // session is one run of one suite. Its servers stop when the suite returns.
@@ -64,6 +65,7 @@ func run() error {
 		o.rows, err = regexp.Compile(text)
 		return err
 	})
+	flag.StringVar(&o.chart, "chart", "", "draw the redis suite into this SVG `file`")
 	profile := flag.String("cpuprofile", "", "write a CPU profile to this `file`")
 	flag.Parse()
 	if o.rounds < 1 || o.sample <= 0 {

@@ -9,7 +9,11 @@ import (
 )
 
 var (
-	_ = register("redis", func(s *session) { s.redisLoads(testserver.Redis(s).Addr, true) })
+	_ = register("redis", func(s *session) {
+		if loads := s.redisLoads(testserver.Redis(s).Addr, true); s.chart != "" {
+			s.check(writeChart(s.chart, loads))
+		}
+	})
 	_ = register("redis-1ms", func(s *session) {
 		proxy := faultproxy.Start(s, testserver.Redis(s).Addr)
 		proxy.SetLatency(time.Millisecond)
@@ -28,7 +32,7 @@ var redisLoads = []lockLoad{
 	{name: "8 clients, one name held 1 ms", clients: 8, goroutines: 1, names: 1, hold: time.Millisecond, goal: 1, waitGoal: 5},
 }
 
-func (s *session) redisLoads(addr string, withGoals bool) {
+func (s *session) redisLoads(addr string, withGoals bool) (loads []charted) {
 	dial := dialServer(addr)
 	for _, load := range redisLoads {
 		libraries := []library{holdfastOnRedis("holdfast", dial)}
@@ -38,6 +42,10 @@ func (s *session) redisLoads(addr string, withGoals bool) {
 		if !withGoals {
 			load.goal, load.waitGoal = 0, 0
 		}
-		s.compareLocks(load, append(libraries, s.redisPeers(addr, dial)...)...)
+		results := s.compareLocks(load, append(libraries, s.redisPeers(addr, dial)...)...)
+		if peer := fastestPeer(results); peer.rate > 0 && load.hold == 0 {
+			loads = append(loads, charted{load.name, results[0], peer})
+		}
 	}
+	return loads
 }

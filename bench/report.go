@@ -17,12 +17,20 @@ func (s *session) printRow(header string, cells ...string) {
 	fmt.Printf("| %s |\n", strings.Join(cells, " | "))
 }
 
-func (s *session) printComparison(r row, results []result) {
-	var fastest, fairest result
-	for _, peer := range results {
-		if peer.peer && peer.rate > fastest.rate {
-			fastest = peer
+// fastestPeer returns a zero result if there is no peer.
+func fastestPeer(results []result) (fastest result) {
+	for _, r := range results {
+		if r.peer && r.rate > fastest.rate {
+			fastest = r
 		}
+	}
+	return fastest
+}
+
+func (s *session) printComparison(r row, results []result) {
+	var fairest result
+	fastest := fastestPeer(results)
+	for _, peer := range results {
 		if peer.peer && (fairest.worst == 0 || peer.worst < fairest.worst) {
 			fairest = peer
 		}

@@ -1,0 +1,115 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/holdfast-lock/holdfast"
+	"github.com/holdfast-lock/holdfast/internal/testserver"
+	"github.com/holdfast-lock/holdfast/redisstore"
+)
+
+var _ = register("redis-cost", func(s *session) {
+	s.manyHeld(testserver.Redis(s))
+	for _, names := range []int{1, 200} {
+		s.idleWaiters(testserver.Redis(s), names)
+	}
+})
+
+func memoryInUse() uint64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return stats.HeapInuse + stats.StackInuse
+}
+
+// manyHeld keeps locks past their TTL, and lists them.
+func (s *session) manyHeld(server *testserver.RedisServer) {
+	const locks, ttl = 100_000, 6 * time.Second
+	client, names := s.redisClient(server, holdfast.TTL(ttl)), numbered("held-", locks)
+	contexts := make(chan context.Context, locks)
+	memory, goroutines := memoryInUse(), runtime.NumGoroutine()
+	s.inParallel(names, func(name string) error {
+		lease, err := client.Lock(s.ctx, name)
+		if err == nil {
+			contexts <- lease.Context()
+		}
+		return err
+	})
+	close(contexts)
+	most := 0
+	for end := time.Now().Add(3 * ttl / 2); time.Now().Before(end); time.Sleep(10 * time.Millisecond) {
+		most = max(most, runtime.NumGoroutine()-goroutines)
+	}
+	each, live := (memoryInUse()-memory)/locks, 0
+	for ctx := range contexts {
+		if ctx.Err() == nil {
+			live++
+		}
+	}
+	s.printFigure("100,000 locks held for 1.5 TTLs", fmt.Sprintf(
+		"%d still held; %d bytes of client memory each, context included; at most %d goroutines, while renewing", live, each, most))
+
+	admin := server.Client()
+	s.check(admin.ConfigSet(s.ctx, "slowlog-log-slower-than", "500").Err())
+	s.check(admin.ConfigSet(s.ctx, "slowlog-max-len", "10000").Err())
+	s.check(admin.Do(s.ctx, "slowlog", "reset").Err())
+	listed, started := 0, time.Now()
+	for _, err := range client.List(s.ctx, "") {
+		s.check(err)
+		listed++
+	}
+	took, longest := time.Since(started), time.Duration(0)
+	for _, slow := range admin.SlowLogGet(s.ctx, 10000).Val() {
+		longest = max(longest, slow.Duration)
+	}
+	s.printFigure("List of those", fmt.Sprintf("%d in %s; the server's longest command took %s", listed, short(took), short(longest)))
+	s.check(client.Close())
+}
+
+func (s *session) idleWaiters(server *testserver.RedisServer, distinct int) {
+	const waiters, watch = 200, 5 * time.Second
+	holder, names := s.redisClient(server), numbered("idle-", distinct)
+	_, err := holder.LockAll(s.ctx, names)
+	s.check(err)
+	var requests roundTrips
+	rdb := server.Client()
+	rdb.AddHook(&requests)
+	client := holdfast.New(redisstore.New(rdb))
+	var waiting sync.WaitGroup
+	for i := range waiters {
+		waiting.Go(func() { _, _ = client.Lock(s.ctx, names[i%distinct]) }) // ends at Close
+	}
+	time.Sleep(1500 * time.Millisecond)
+	requests.Store(0)
+	time.Sleep(watch)
+	s.printFigure(fmt.Sprintf("%d idle waiters on %d names", waiters, distinct),
+		fmt.Sprintf("%.1f requests a second", float64(requests.Load())/watch.Seconds()))
+	s.check(client.Close())
+	waiting.Wait()
+}
+
+// roundTrips is a go-redis hook that counts them.
+type roundTrips struct{ atomic.Int64 }
+
+func (*roundTrips) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (r *roundTrips) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, command redis.Cmder) error {
+		r.Add(1)
+		return next(ctx, command)
+	}
+}
+
+func (r *roundTrips) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, commands []redis.Cmder) error {
+		r.Add(1)
+		return next(ctx, commands)
+	}
+}
