@@ -37,7 +37,7 @@ type options struct {
 	rounds   int
 	rows     *regexp.Regexp
 	oursOnly bool
-	chart string
+	chart    string
 }
 
 // session is one run of one suite. Its servers stop when the suite returns.
