@@ -21,6 +21,8 @@ import (
 
 const (
 	clientCount = 3
+	// warmUp lets the clients gather holds for the first fault to hit.
+	warmUp = time.Second
 	// huntLimit is how long a run may go on in order to catch an unsafe setting.
 	huntLimit = 2 * time.Minute
 )
@@ -54,6 +56,7 @@ func Run(ctx context.Context, t testserver.TB, name string, config Config) Repor
 	faults := r.choose(append(deployment.Faults(), r.clientFaults()...))
 	stop := r.startClients(deployment.URL())
 	r.awaitGrants()
+	time.Sleep(warmUp)
 	r.started = now()
 	for i := 0; ctx.Err() == nil && (i == 0 || r.unfinished()); i++ {
 		if i%len(faults) == 0 {

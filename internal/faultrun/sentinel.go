@@ -19,10 +19,14 @@ func init() {
 type sentinel struct{ *testserver.RedisSentinel }
 
 func (s sentinel) Faults() []Fault {
-	return append([]Fault{{Name: "force-failover", Failover: true, Strike: func(*rand.Rand) func() {
+	return append([]Fault{s.forceFailover()}, replicationFaults(s)...)
+}
+
+func (s sentinel) forceFailover() Fault {
+	return Fault{Name: "force-failover", Failover: true, Strike: func(*rand.Rand) func() {
 		s.FailOver()
 		return s.Settle
-	}}}, replicationFaults(s)...)
+	}}
 }
 
 func (s sentinel) pickGroup(*rand.Rand) *testserver.RedisGroup { return s.RedisGroup }
@@ -38,4 +42,4 @@ type unacknowledged struct{ sentinel }
 
 func (u unacknowledged) URL() string { return u.sentinel.URL() + "?replicas=0" }
 
-func (u unacknowledged) Faults() []Fault { return replicationFaults(u.sentinel)[:1] }
+func (u unacknowledged) Faults() []Fault { return []Fault{u.forceFailover()} }
