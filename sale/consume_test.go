@@ -50,13 +50,16 @@ func TestTrimWaitsForEveryGroup(t *testing.T) {
 	for i := range 3 {
 		f.buy(fmt.Sprint(i), 1, "")
 	}
-	// One entry is pending and two are unread.
+	// One entry is pending and the others are unread.
 	events := f.key(0, "events")
-	require.NoError(t, f.redis.XReadGroup(f.ctx, &redis.XReadGroupArgs{
+	read, err := f.redis.XReadGroup(f.ctx, &redis.XReadGroupArgs{
 		Group: "slow", Consumer: "dead", Streams: []string{events, ">"}, Count: 1, Block: -1,
-	}).Err())
+	}).Result()
+	require.NoError(t, err)
+	pending := read[0].Messages[0].ID
 	f.buy("3", 1, "")
 	f.awaitDrained("fast")
+	require.Len(t, f.redis.XRange(f.ctx, events, pending, pending).Val(), 1)
 	require.GreaterOrEqual(t, f.redis.XLen(f.ctx, events).Val(), int64(4))
 	require.Equal(t, map[string]int64{"fast": 0, "slow": 4}, f.status().Groups)
 

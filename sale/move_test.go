@@ -89,7 +89,8 @@ func TestDueHoldsExpireWithoutAWorker(t *testing.T) {
 			const due = `for _, token in ipairs(redis.call('ZRANGE', KEYS[1], 0, -2)) do redis.call('ZADD', KEYS[1], 1, token) end return 0`
 			require.NoError(t, f.redis.Eval(f.ctx, due, []string{f.key(segment, "holds")}).Err())
 		}
-		f.through(f.redis).buy("late", units, "")
+		time.Sleep(100 * time.Millisecond) // for how long a shop may go by an earlier "sold out"
+		f.buy("late", units, "")
 		order, err := f.Confirm(f.ctx, orders[0].ID)
 		require.ErrorIs(t, err, sale.ErrExpired)
 		require.Equal(t, sale.Expired, order.State)
