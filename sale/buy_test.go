@@ -48,17 +48,17 @@ func TestLargeRefusalLeavesRoomForSmallOrder(t *testing.T) {
 }
 
 func TestOneBuyerInACrowdKeepsToTheLimit(t *testing.T) {
-	f := newFixture(t, sale.Spec{Stock: 100, PerBuyer: 5})
+	f := newFixture(t, sale.Spec{Stock: 1000, PerBuyer: 5})
 	f.refuse("u", 6, sale.ErrLimit)
-	together(300, func(int) {
-		if _, err := f.try("u", 2, ""); err != nil {
+	together(1000, func(i int) {
+		if _, err := f.try(fmt.Sprint("u", i/10), 2, ""); err != nil {
 			assert.ErrorIs(t, err, sale.ErrLimit)
 		}
 	})
-	f.buy("u", 1, "")
-	f.buy("U", 5, "")
-	f.buy("u ", 5, "")
-	f.balances(85, 0, 15)
+	f.buy("u1", 1, "")
+	f.buy("U1", 5, "")
+	f.buy("u1 ", 5, "")
+	f.balances(589, 0, 411)
 }
 
 func TestKeyMakesOneOrder(t *testing.T) {
