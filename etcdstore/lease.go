@@ -62,7 +62,7 @@ func (l *lease) Retired() bool { return l.retired.Load() || !l.lastsTo(time.Now(
 
 func (l *lease) End(bool) {}
 
-// patience is how long a renewal waits for one member before it may try another.
+// patience is how long a claim waits for one member before it may try another.
 func (l *lease) patience() time.Duration { return min(max(l.granted/4, time.Second), requestTimeout) }
 
 func (l *lease) lastsTo(deadline time.Time) bool {
@@ -112,11 +112,16 @@ func (l *lease) failed(err error) error {
 	return fmt.Errorf("%w: its etcd lease has ended", store.ErrLost)
 }
 
+// stem starts the keys that are created on the lease.
+func (l *lease) stem(directory string) string {
+	return directory + strconv.FormatInt(int64(l.id), 16) + "-"
+}
+
 // reserve returns a key in directory that no other claim uses now. Keys are used
 // again, because etcd's index keeps a deleted key until compaction, and every
 // listing of the directory would walk past all of them.
 func (l *lease) reserve(directory string) string {
-	stem := directory + strconv.FormatInt(int64(l.id), 16) + "-"
+	stem := l.stem(directory)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for slot := 0; ; slot++ {
@@ -133,5 +138,7 @@ func (l *lease) reserve(directory string) string {
 func (l *lease) free(key string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	delete(l.keys, key)
+	if !l.retired.Load() {
+		delete(l.keys, key)
+	}
 }

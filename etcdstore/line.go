@@ -119,9 +119,9 @@ func (b *backend) Break(ctx context.Context, _ string, node recipe.Node, now boo
 	created := node.Fence / store.FenceBlock
 	var err error
 	if now {
-		_, err = b.txn(ctx, []clientv3.Cmp{clientv3.Compare(clientv3.CreateRevision(node.Key), "=", created)}, clientv3.OpDelete(node.Key))
+		_, err = b.txn(ctx, requestTimeout, []clientv3.Cmp{clientv3.Compare(clientv3.CreateRevision(node.Key), "=", created)}, clientv3.OpDelete(node.Key))
 	} else {
-		err = b.rewrite(ctx, node.Key, created, clientv3.WithIgnoreLease(), func(r *recipe.Record) { r.Ending = true })
+		err = b.rewrite(ctx, requestTimeout, node.Key, created, clientv3.WithIgnoreLease(), func(r *recipe.Record) { r.Ending = true })
 	}
 	if errors.Is(err, errDeleted) {
 		return nil
@@ -143,15 +143,15 @@ func (b *backend) read(ctx context.Context, timeout time.Duration, key string, c
 
 // rewrite changes a key's record and lease. A copy of the request that arrives
 // after a later rewrite has no effect.
-func (b *backend) rewrite(ctx context.Context, key string, created int64, lease clientv3.OpOption, change func(*recipe.Record)) error {
+func (b *backend) rewrite(ctx context.Context, timeout time.Duration, key string, created int64, lease clientv3.OpOption, change func(*recipe.Record)) error {
 	for {
-		modified, record, err := b.read(ctx, requestTimeout, key, created)
+		modified, record, err := b.read(ctx, timeout, key, created)
 		if err != nil {
 			return err
 		}
 		change(&record)
 		unchanged := []clientv3.Cmp{clientv3.Compare(clientv3.ModRevision(key), "=", modified)}
-		if reply, err := b.txn(ctx, unchanged, clientv3.OpPut(key, string(record.Bytes()), lease)); err != nil || reply.Succeeded {
+		if reply, err := b.txn(ctx, timeout, unchanged, clientv3.OpPut(key, string(record.Bytes()), lease)); err != nil || reply.Succeeded {
 			return err
 		}
 	}

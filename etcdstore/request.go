@@ -18,7 +18,7 @@ import (
 )
 
 // requestTimeout ends a request that a frozen member or a dead leader swallowed.
-const requestTimeout = 5 * time.Second
+const requestTimeout = 3 * time.Second
 
 var errTimeout = store.Unavailable(errors.New("etcd: no answer"))
 
@@ -56,7 +56,7 @@ func (b *backend) reachable(ctx context.Context) error {
 		return errNoClient
 	}
 	conn := b.client.ActiveConnection()
-	if conn == nil || conn.GetState() != connectivity.TransientFailure {
+	if conn == nil || conn.GetState() == connectivity.Ready {
 		return nil
 	}
 	if _, err := pb.NewMaintenanceClient(conn).Status(ctx, &pb.StatusRequest{}); status.Code(err) == codes.Unavailable {
@@ -92,8 +92,8 @@ func (b *backend) get(ctx context.Context, timeout time.Duration, key string, op
 	})
 }
 
-func (b *backend) txn(ctx context.Context, conditions []clientv3.Cmp, ops ...clientv3.Op) (*clientv3.TxnResponse, error) {
-	return request(ctx, b, requestTimeout, func(ctx context.Context) (*clientv3.TxnResponse, error) {
+func (b *backend) txn(ctx context.Context, timeout time.Duration, conditions []clientv3.Cmp, ops ...clientv3.Op) (*clientv3.TxnResponse, error) {
+	return request(ctx, b, timeout, func(ctx context.Context) (*clientv3.TxnResponse, error) {
 		return b.client.Txn(ctx).If(conditions...).Then(ops...).Commit()
 	})
 }

@@ -50,7 +50,7 @@ func (b *backend) Ticket(ctx context.Context, c *store.Claim) (recipe.Ticket, er
 	}
 	t := &ticket{backend: b, claim: c, dir: b.directory(c.Name), origin: l, doneOrigin: done, lease: l}
 	if c.Keep > 0 {
-		t.key = t.dir + c.ID // it will outlast its ticket
+		t.key = l.stem(t.dir) + c.ID // it will outlast its ticket
 	} else {
 		t.key = l.reserve(t.dir)
 	}
@@ -160,7 +160,7 @@ func (t *ticket) pin(ctx context.Context, d time.Duration, ending bool) error {
 func (t *ticket) move(ctx context.Context, to *lease, pinned, ending bool) error {
 	from, wasPinned := t.lease, t.pinned
 	t.lease, t.pinned = nil, false
-	err := t.rewrite(ctx, t.key, t.created, clientv3.WithLease(to.id), func(r *recipe.Record) {
+	err := t.rewrite(ctx, t.origin.patience(), t.key, t.created, clientv3.WithLease(to.id), func(r *recipe.Record) {
 		r.Kept, r.Ending = pinned, r.Ending || ending
 	})
 	if errors.Is(err, errDeleted) {
@@ -191,7 +191,7 @@ func (t *ticket) revoke(ctx context.Context, l *lease) {
 }
 
 func (t *ticket) Touch(ctx context.Context) error {
-	return t.rewrite(ctx, t.key, t.created, clientv3.WithIgnoreLease(), func(*recipe.Record) {})
+	return t.rewrite(ctx, t.origin.patience(), t.key, t.created, clientv3.WithIgnoreLease(), func(*recipe.Record) {})
 }
 
 func (t *ticket) Leave(ctx context.Context, keep time.Duration) error {
@@ -206,7 +206,7 @@ func (t *ticket) Leave(ctx context.Context, keep time.Duration) error {
 		}
 		return t.pin(ctx, keep, true)
 	}
-	w := &write{ops: []clientv3.Op{clientv3.OpDelete(t.key)}}
+	w := &write{lease: t.origin, ops: []clientv3.Op{clientv3.OpDelete(t.key)}}
 	if err := t.submit(ctx, w); err != nil {
 		if w.err != nil {
 			t.origin.retired.Store(true) // the delete may arrive after the key's next use
@@ -225,16 +225,15 @@ func (t *ticket) Leave(ctx context.Context, keep time.Duration) error {
 // void removes the key and bars the unanswered Join. The bar is on the lease that
 // the Join names, so it lasts exactly as long as the Join could succeed.
 func (t *ticket) void(ctx context.Context) error {
-	_, err := t.txn(ctx, nil, clientv3.OpPut(t.origin.void, "", clientv3.WithLease(t.origin.id)), clientv3.OpDelete(t.key))
+	_, err := t.txn(ctx, t.origin.patience(), nil, clientv3.OpPut(t.origin.void, "", clientv3.WithLease(t.origin.id)), clientv3.OpDelete(t.key))
 	return t.origin.failed(err)
 }
 
 func (t *ticket) Done(left bool) {
-	if !left && t.lease != nil {
-		t.lease.retired.Store(true)
-	}
-	if !left {
-		t.origin.retired.Store(true)
+	for _, l := range []*lease{t.origin, t.lease} {
+		if !left && l != nil {
+			l.retired.Store(true)
+		}
 	}
 	t.origin.free(t.key)
 	t.doneOrigin()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -17,10 +18,10 @@ var errVoid = fmt.Errorf("%w: its etcd lease takes no more claims", store.ErrLos
 
 // write is one claim's operations in a shared transaction.
 type write struct {
-	ops []clientv3.Op
-	// A write that joins the line of name puts a key on lease.
-	name  string
+	ops   []clientv3.Op
 	lease *lease
+	// name is the line that the write joins, if any, with a key on the lease.
+	name string
 
 	replies []*pb.ResponseOp
 	err     error
@@ -40,18 +41,26 @@ func (b *backend) flush(ctx context.Context, writes []*write) {
 }
 
 func (b *backend) commit(ctx context.Context, writes []*write) (innocent []*write) {
+	var timeout time.Duration
 	var leases []*lease
 	var conditions []clientv3.Cmp
 	ops := make([]clientv3.Op, 0, 2*len(writes))
 	for _, w := range writes {
-		ops = append(ops, w.ops...)
-		if w.lease != nil && !slices.Contains(leases, w.lease) {
+		ops, timeout = append(ops, w.ops...), max(timeout, w.lease.patience())
+		if w.name != "" && !slices.Contains(leases, w.lease) {
 			leases = append(leases, w.lease)
 			conditions = append(conditions, absent(w.lease.void))
 		}
 	}
 	b.hooks.Batch(len(writes))
-	reply, err := b.txn(ctx, conditions, ops...)
+	if len(ops) == 1 { // a lone delete, which costs the server less outside a transaction
+		reply, err := request(ctx, b, timeout, func(ctx context.Context) (clientv3.OpResponse, error) { return b.client.Do(ctx, ops[0]) })
+		if writes[0].err = err; err == nil {
+			writes[0].replies = []*pb.ResponseOp{{Response: &pb.ResponseOp_ResponseDeleteRange{ResponseDeleteRange: (*pb.DeleteRangeResponse)(reply.Del())}}}
+		}
+		return nil
+	}
+	reply, err := b.txn(ctx, timeout, conditions, ops...)
 	if err == nil && !reply.Succeeded {
 		err = errVoid
 	}

@@ -34,6 +34,8 @@ var openers = map[string]opener{
 	"mysql":           openSQL,
 	"mariadb":         openSQL,
 	"sqlite":          openSQL,
+	"zk":              openZooKeeper,
+	"etcd":            openEtcd,
 }
 
 // Open returns a client of the store that url names, such as

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/holdfast-lock/holdfast/internal/recipe"
+	"github.com/holdfast-lock/holdfast/internal/zkpath"
 	"github.com/holdfast-lock/holdfast/store"
 )
 
@@ -33,25 +34,17 @@ var markers = [...]struct{ exclusive, shared string }{
 }
 
 const (
-	// reserved is ZooKeeper's own node under "/".
-	reserved = "zookeeper"
 	// directoryMark is the data of a directory that any holdfast client may remove.
 	directoryMark = "holdfast"
 	// sequenceDigits is the length of the number that the server appends.
 	sequenceDigits = 10
 )
 
-// refused reports whether ZooKeeper forbids r in a path. Java sees characters
-// beyond U+FFFF as surrogates, which are forbidden.
-func refused(r rune) bool {
-	return r <= 0x1f || 0x7f <= r && r <= 0x9f || 0xd800 <= r && r <= 0xf8ff || r >= 0xfff0
-}
-
 func (b *backend) escape(name string) string {
-	if name == "." || name == ".." || name == reserved && b.root == "" {
+	if name == "." || name == ".." || name == zkpath.Reserved && b.root == "" {
 		return fmt.Sprintf("%%%02X%s", name[0], name[1:])
 	}
-	return recipe.Escape(name, refused)
+	return recipe.Escape(name, zkpath.Refused)
 }
 
 func (b *backend) directory(name string) string { return b.root + "/" + b.escape(name) }

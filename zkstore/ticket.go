@@ -2,6 +2,8 @@ package zkstore
 
 import (
 	"context"
+	"crypto/rand"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"math"
@@ -46,7 +48,13 @@ func (b *backend) Ticket(ctx context.Context, c *store.Claim) (recipe.Ticket, er
 	if err != nil {
 		return nil, err
 	}
-	return &ticket{session: s, done: done, claim: c, dir: b.directory(c.Name)}, nil
+	// Each node has an ID of its own, so that a late request about a claim's
+	// earlier node cannot touch this one.
+	var id [store.IDLength / 2]byte
+	_, _ = rand.Read(id[:])
+	claim := *c
+	claim.ID = hex.EncodeToString(id[:])
+	return &ticket{session: s, done: done, claim: &claim, dir: b.directory(c.Name)}, nil
 }
 
 func (t *ticket) Key() string { return t.path }
@@ -165,11 +173,10 @@ func (t *ticket) Touch(ctx context.Context) error {
 }
 
 func (t *ticket) Leave(ctx context.Context, keep time.Duration) error {
-	if t.path == "" && !t.unsure {
-		return nil
-	}
-	if t.ended() {
-		return t.leaveAfterSession(ctx, keep)
+	if t.path == "" {
+		if keep = 0; !t.unsure {
+			return nil
+		}
 	}
 	err := t.leave(ctx, keep)
 	if errors.Is(err, errSessionEnded) {

@@ -17,6 +17,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/holdfast-lock/holdfast/internal/recipe"
+	"github.com/holdfast-lock/holdfast/internal/zkpath"
 	"github.com/holdfast-lock/holdfast/store"
 )
 
@@ -89,9 +90,7 @@ func (b *backend) validate() error {
 	if b.layout < CuratorMutex || b.layout > Kazoo {
 		return fmt.Errorf("zkstore: unknown layout %d", b.layout)
 	}
-	segments := strings.Split(strings.TrimSuffix(b.root, "/"), "/")
-	illegal := func(s string) bool { return s == "" || s == "." || s == ".." || strings.ContainsFunc(s, refused) }
-	if !strings.HasPrefix(b.root, "/") || slices.ContainsFunc(segments[1:], illegal) || slices.Index(segments, reserved) == 1 {
+	if !zkpath.Usable(b.root) {
 		return fmt.Errorf("zkstore: the root %q is not an absolute ZooKeeper path that clients may use", b.root)
 	}
 	return nil

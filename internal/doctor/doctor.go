@@ -110,6 +110,8 @@ var examiners = map[string]examiner{
 	"redis+cluster":   examineRedis,
 	"rediss+cluster":  examineRedis,
 	"redlock":         examineRedlock,
+	"zk":              examineZooKeeper,
+	"etcd":            examineEtcd,
 }
 
 // Examine checks the store that rawURL names. Trouble with the deployment is in

@@ -17,9 +17,11 @@ var (
 
 // brief names the faults that matter most, for a run with time for only a few.
 var brief = map[string][]string{
-	"redlock":  {"freeze-two", "restart-two"},
-	"sentinel": {"promote-stale", "force-failover"},
-	"cluster":  {"force-failover", "reshard"},
+	"redlock":   {"freeze-two", "restart-two"},
+	"sentinel":  {"promote-stale", "force-failover"},
+	"cluster":   {"force-failover", "reshard"},
+	"zookeeper": {"kill-leader"},
+	"etcd":      {"kill-leader"},
 }
 
 func TestMain(m *testing.M) {

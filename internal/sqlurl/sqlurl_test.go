@@ -1,17 +1,10 @@
 package sqlurl_test
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/x509"
-	"encoding/pem"
-	"net"
 	"net/url"
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -99,21 +92,9 @@ func TestPasswordsMayHoldAnyCharacter(t *testing.T) {
 	}
 }
 
-// certificate returns a self-signed certificate for loopback and its key, in PEM.
-func certificate(t *testing.T) (cert, key []byte) {
-	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	require.NoError(t, err)
-	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
-	cert, err = x509.CreateCertificate(rand.Reader, template, template, private.Public(), private)
-	require.NoError(t, err)
-	key, err = x509.MarshalPKCS8PrivateKey(private)
-	require.NoError(t, err)
-	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})
-}
-
 func TestTLSIsPreferredAndVerifiedOnRequest(t *testing.T) {
-	certPEM, keyPEM := certificate(t)
-	otherPEM, _ := certificate(t)
+	certPEM, keyPEM := testserver.Certificate(t)
+	otherPEM, _ := testserver.Certificate(t)
 	cert, key, other := testserver.ServerFile(t, certPEM), testserver.ServerFile(t, keyPEM), testserver.ServerFile(t, otherPEM)
 	for _, c := range []struct{ url, verify, encrypted string }{{
 		testserver.Postgres(t, "ssl=on", "ssl_cert_file="+cert, "ssl_key_file="+key).NewDatabase(t),

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"os/exec"
+	"slices"
 	"strings"
 	"time"
 )
@@ -13,6 +14,8 @@ import (
 type EtcdServer struct {
 	*Process
 	Addr string
+	// TLSAddr also serves clients, if the member was given "--cert-file".
+	TLSAddr string
 
 	peerURL string
 }
@@ -34,9 +37,14 @@ func EtcdCluster(t TB, size int, args ...string) []*EtcdServer {
 		peers[i] = fmt.Sprintf("member%d=%s", i, members[i].peerURL)
 	}
 	for i, s := range members {
+		clientURLs := "http://" + s.Addr
+		if slices.Contains(args, "--cert-file") {
+			s.TLSAddr = Address(FreePort(t))
+			clientURLs += ",https://" + s.TLSAddr
+		}
 		args := append([]string{
 			"--name", fmt.Sprint("member", i), "--data-dir", t.TempDir(), "--initial-cluster", strings.Join(peers, ","),
-			"--listen-client-urls", "http://" + s.Addr, "--advertise-client-urls", "http://" + s.Addr,
+			"--listen-client-urls", clientURLs, "--advertise-client-urls", "http://" + s.Addr,
 			"--listen-peer-urls", s.peerURL, "--initial-advertise-peer-urls", s.peerURL,
 			"--logger", "zap", "--log-level", "error", "--bcrypt-cost", "4",
 		}, args...)

@@ -26,7 +26,7 @@ func Java(t TB, install, jar string, args ...string) *exec.Cmd {
 	}
 	return exec.Command(Find(t, install, "java"), append([]string{
 		"-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-Djava.net.preferIPv4Stack=true",
-		"-cp", jar + ":/usr/share/java/slf4j-simple.jar", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error",
+		"-cp", jar + ":/usr/share/java/slf4j-simple.jar:/usr/share/java/netty-codec.jar", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error",
 	}, args...)...)
 }
 

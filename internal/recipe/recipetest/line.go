@@ -1,10 +1,12 @@
 package recipetest
 
 import (
+	"errors"
 	"math/rand/v2"
 	"slices"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -130,4 +132,22 @@ func (d Deployment) atLeastTellsTheTimeLeft(t *testing.T) {
 	require.NoError(t, err)
 	require.True(t, held)
 	d.awaitNothingLeft(t, name)
+}
+
+// wallClocksDoNotMatter has a client in a synctest bubble, where it is the year 2000.
+func (d Deployment) wallClocksDoNotMatter(t *testing.T) {
+	present, ours, theirs := d.client(t), Name(), Name()
+	require.NoError(t, Lock(t, present, ours, holdfast.AtLeast(time.Hour)).Unlock(t.Context()))
+	requireAnHour := func(t *testing.T, client *holdfast.Client, name string) {
+		_, err := client.TryLock(t.Context(), name)
+		refusal, _ := errors.AsType[*holdfast.AcquireError](err)
+		require.ErrorIs(t, err, holdfast.ErrBusy)
+		require.InDelta(t, time.Hour, refusal.RetryAfter, float64(2*Patience))
+	}
+	synctest.Test(t, func(t *testing.T) {
+		past := d.client(t)
+		requireAnHour(t, past, ours)
+		require.NoError(t, Lock(t, past, theirs, holdfast.AtLeast(time.Hour)).Unlock(t.Context()))
+	})
+	requireAnHour(t, present, theirs)
 }

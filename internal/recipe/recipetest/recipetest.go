@@ -44,6 +44,7 @@ func (d Deployment) Harness() storetest.Harness {
 // Run runs the tests of the recipe.
 func (d Deployment) Run(t *testing.T) {
 	Together(t, map[string]func(*testing.T){
+		"WallClocksDoNotMatter":    d.wallClocksDoNotMatter,
 		"LostReplyToCreate":        d.lostReplyToCreate,
 		"LostReplyToListing":       d.lostReplyToListing,
 		"LostReplyToDelete":        d.lostReplyToDelete,

@@ -1,0 +1,79 @@
+// Package consensusurl reads the URLs of ZooKeeper ensembles and etcd clusters.
+// Every error matches [holdfast.ErrInvalid], and none quotes a value.
+package consensusurl
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/holdfast-lock/holdfast"
+	"github.com/holdfast-lock/holdfast/internal/urlpart"
+)
+
+// Common is what both kinds of URL say.
+type Common struct {
+	// Addrs are the hosts, each with a port.
+	Addrs []string
+
+	user, password string
+	path           string
+	tls            *tls.Config
+}
+
+// form is one kind of URL.
+type form struct{ store, defaultPort, usage string }
+
+func (f form) invalid(err error) error {
+	return fmt.Errorf("%w: %s URL: %w; the form is %s", holdfast.ErrInvalid, f.store, err, f.usage)
+}
+
+// parse reads the common parts, and gives each other parameter to its reader.
+func (f form) parse(rawURL string, parameters map[string]func(string) error) (c Common, err error) {
+	_, rest, _ := strings.Cut(strings.TrimSpace(rawURL), ":")
+	u, err := urlpart.Split(rest)
+	if err != nil {
+		return c, err
+	}
+	if c.Addrs, err = urlpart.Addresses(u.Host, f.defaultPort); err != nil {
+		return c, err
+	}
+	c.path, c.user = u.Path, u.User.Username()
+	if c.password, _ = u.User.Password(); (c.user == "") != (c.password == "") {
+		return c, errors.New("a user and a password must be given together")
+	}
+	var security urlpart.TLS
+	maps.Copy(parameters, security.Parameters())
+	if err := readQuery(u.RawQuery, parameters); err != nil {
+		return c, err
+	}
+	c.tls, err = security.Config()
+	return c, err
+}
+
+func readQuery(rawQuery string, parameters map[string]func(string) error) error {
+	query, err := url.ParseQuery(rawQuery)
+	if err != nil {
+		return errors.New("its parameters must look like ?NAME=VALUE&NAME=VALUE, percent-encoded")
+	}
+	seen := map[string]bool{}
+	for written, values := range query {
+		name := strings.ToLower(strings.TrimSpace(written))
+		read, known := parameters[name]
+		switch {
+		case !known:
+			return fmt.Errorf("a parameter is unknown; there are %s", strings.Join(slices.Sorted(maps.Keys(parameters)), ", "))
+		case seen[name] || len(values) > 1:
+			return fmt.Errorf("the parameter %s is given twice", name)
+		}
+		if err := read(values[0]); err != nil {
+			return fmt.Errorf("the parameter %s: %w", name, err)
+		}
+		seen[name] = true
+	}
+	return nil
+}
