@@ -24,9 +24,15 @@ var errTimeout = store.Unavailable(errors.New("etcd: no answer"))
 
 // request makes one call to the cluster, and sorts its error.
 func request[T any](ctx context.Context, b *backend, timeout time.Duration, call func(context.Context) (T, error)) (T, error) {
+	var reply T
+	switch {
+	case b.client == nil:
+		return reply, errNoClient
+	case b.client.Ctx().Err() != nil:
+		return reply, fmt.Errorf("%w: the etcd client was closed", store.ErrClosed)
+	}
 	bounded, cancel := context.WithTimeout(clientv3.WithRequireLeader(ctx), timeout)
 	defer cancel()
-	var reply T
 	err := b.reachable(bounded)
 	if err == nil {
 		reply, err = call(bounded)
@@ -38,10 +44,6 @@ func request[T any](ctx context.Context, b *backend, timeout time.Duration, call
 		return reply, ctx.Err()
 	case bounded.Err() != nil:
 		return reply, errTimeout
-	case errors.Is(err, errNoClient):
-		return reply, err
-	case b.client.Ctx().Err() != nil:
-		return reply, fmt.Errorf("%w: the etcd client was closed", store.ErrClosed)
 	case transient(err):
 		return reply, store.Unavailable(fmt.Errorf("etcd: %w", err))
 	default:
@@ -52,9 +54,6 @@ func request[T any](ctx context.Context, b *backend, timeout time.Duration, call
 // reachable says why no member can be reached. The client's own calls would wait
 // for one, and then report only that their time was up.
 func (b *backend) reachable(ctx context.Context) error {
-	if b.client == nil {
-		return errNoClient
-	}
 	conn := b.client.ActiveConnection()
 	if conn == nil || conn.GetState() == connectivity.Ready {
 		return nil

@@ -41,9 +41,6 @@ type ticket struct {
 }
 
 func (b *backend) Ticket(ctx context.Context, c *store.Claim) (recipe.Ticket, error) {
-	if b.client == nil {
-		return nil, errNoClient
-	}
 	l, done, err := b.leases.Get(ctx, c.TTL)
 	if err != nil {
 		return nil, err
