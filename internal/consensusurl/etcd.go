@@ -31,7 +31,7 @@ type Etcd struct {
 func ParseEtcd(rawURL string) (*Etcd, error) {
 	e := Etcd{Prefix: etcdstore.DefaultPrefix}
 	var err error
-	e.Common, err = etcdForm.parse(rawURL, map[string]func(string) error{"prefix": func(value string) error { e.Prefix = value; return nil }})
+	e.Common, err = etcdForm.parse(rawURL, map[string]func(string) error{"prefix": e.setPrefix})
 	if err == nil && e.path != "" && e.path != "/" {
 		err = errors.New("it may have no path")
 	}
@@ -39,6 +39,11 @@ func ParseEtcd(rawURL string) (*Etcd, error) {
 		return nil, etcdForm.invalid(err)
 	}
 	return &e, nil
+}
+
+func (e *Etcd) setPrefix(value string) error {
+	e.Prefix = value
+	return nil
 }
 
 // Client returns a client of those of the members. It waits for the cluster only

@@ -17,9 +17,11 @@ import (
 	"github.com/holdfast-lock/holdfast/store"
 )
 
-// settle asks until the claim has its watch, which a slow machine may delay.
+// settle asks until the claim has heard nothing for two answers, since on a slow
+// machine the first may come without a watch.
 func settle(t *testing.T, s store.Store, c *claim) store.State {
 	for {
+		c.acquire(t, s)
 		state := c.acquire(t, s)
 		select {
 		case <-c.woken:
@@ -65,14 +67,14 @@ func (d Deployment) watchesAloneMoveTheLine(t *testing.T) {
 		} else {
 			c := newClaim(name, []int{1, 2, 3, 3, store.Unlimited, store.Unlimited}[random.IntN(6)])
 			claims, limits = append(claims, c), append(limits, c.Limit)
-			granted[c] = c.acquire(t, s).Granted()
+			granted[c] = settle(t, s, c).Granted()
 		}
 		holders := claims[:line.Admitted(limits)]
 		for deadline := time.Now().Add(Patience); ; time.Sleep(time.Millisecond) {
 			for _, c := range claims {
 				select {
 				case <-c.woken:
-					granted[c] = c.acquire(t, s).Granted()
+					granted[c] = settle(t, s, c).Granted()
 				default:
 				}
 				require.False(t, granted[c] && !slices.Contains(holders, c), "step %d: a grant out of turn", step)
