@@ -17,6 +17,8 @@ const (
 	idPrefixBytes = 10
 	// tryAttempts lets a try get past a connection that went bad while idle.
 	tryAttempts = 3
+	// staleAttempts is how many grants may arrive too late before the TTL gets the blame.
+	staleAttempts = 10
 	// leastAttempt is the time that the store gets to answer however short Wait
 	// is, so that a healthy one is not reported as unavailable.
 	leastAttempt = 250 * time.Millisecond
@@ -71,7 +73,7 @@ func (c *Client) newID() string {
 // pursue asks the store until cl is granted or the request ends. After an error
 // the claim is as it was, for another request to pursue or to abandon.
 func (r *request) pursue(cl *claim) (store.State, error) {
-	for {
+	for stale := 0; ; {
 		if cl.due == 0 || r.await(cl.wake, cl.due) {
 			cl.due = 0 // if this request ends now, the next inherits the wake
 		} else if r.overdue() {
@@ -92,7 +94,10 @@ func (r *request) pursue(cl *claim) (store.State, error) {
 			return store.State{}, verdict{err: err}.about(cl.Name)
 		}
 		cl.refused(state, err)
-		if r.overdue() || r.try && (err == nil || cl.hanging || cl.failures == tryAttempts) {
+		if errors.Is(err, errStaleGrant) {
+			stale++
+		}
+		if r.overdue() || stale == staleAttempts || r.try && (err == nil || cl.hanging || cl.failures == tryAttempts) {
 			return store.State{}, cl.last.about(cl.Name)
 		}
 	}

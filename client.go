@@ -38,7 +38,7 @@ type Client struct {
 	// mu guards the rest, and every queue, grant, hold and lease of this client.
 	// It is never held across a call to the store, the observer or the logger.
 	mu       sync.Mutex
-	queues   map[string]*queue // by name
+	queues   map[queueKey]*queue
 	watchdog watchdog
 	claims   int // those that may still be in the store
 	working  int // functions that Do is running
@@ -51,7 +51,7 @@ type Client struct {
 func New(s store.Store, options ...Option) *Client {
 	c := &Client{
 		store: s, logger: slog.Default(), pid: os.Getpid(), epoch: time.Now().Add(-maxLease),
-		queues: map[string]*queue{}, progress: make(chan struct{}, 1),
+		queues: map[queueKey]*queue{}, progress: make(chan struct{}, 1),
 	}
 	c.watchdog.client = c
 	c.host, _ = os.Hostname() // only shown to people

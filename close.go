@@ -40,7 +40,7 @@ func (c *Client) endLeases() {
 				continue // its call will see that the client is closed
 			}
 			h.lease.end(ErrClosed)
-			if !h.lease.working && !h.lease.unlocked {
+			if !h.lease.working && !h.lease.unlocked() {
 				for _, freed := range h.lease.detach(now, nil) {
 					freed.releaseLater()
 				}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -95,7 +96,7 @@ func (g *grant) reachesEnd() bool {
 }
 
 func (g *grant) renewable() bool {
-	return g.lost == nil && !g.retired && !g.client.closed && !g.reachesEnd()
+	return g.lost == nil && !g.retired && !g.client.closed && !g.reachesEnd() && slices.ContainsFunc(g.holds, (*hold).inUse)
 }
 
 // check ends the grant if its time is up, and returns why it is lost, if it is.

@@ -24,13 +24,25 @@ type spy struct {
 	acquires, renews, releases atomic.Int32
 	closed                     atomic.Bool
 
+	// reach, if set, comes before each call and may fail it.
+	reach        atomic.Pointer[func(ctx context.Context, name string) error]
 	afterAcquire func(store.State, error) (store.State, error)
 	beforeRenew  func(ctx context.Context, count int32) error
 	afterRelease func(count int32, err error) error
 }
 
+func (s *spy) reached(ctx context.Context, c *store.Claim) error {
+	if reach := s.reach.Load(); reach != nil {
+		return (*reach)(ctx, c.Name)
+	}
+	return nil
+}
+
 func (s *spy) Acquire(ctx context.Context, c *store.Claim) (store.State, error) {
 	s.acquires.Add(1)
+	if err := s.reached(ctx, c); err != nil {
+		return store.State{}, err
+	}
 	state, err := s.Store.Acquire(ctx, c)
 	if s.afterAcquire != nil {
 		return s.afterAcquire(state, err)
@@ -39,6 +51,9 @@ func (s *spy) Acquire(ctx context.Context, c *store.Claim) (store.State, error) 
 }
 
 func (s *spy) Renew(ctx context.Context, c *store.Claim, ttl, keep time.Duration) (store.State, error) {
+	if err := s.reached(ctx, c); err != nil {
+		return store.State{}, err
+	}
 	if count := s.renews.Add(1); s.beforeRenew != nil {
 		if err := s.beforeRenew(ctx, count); err != nil {
 			return store.State{}, err
@@ -48,6 +63,9 @@ func (s *spy) Renew(ctx context.Context, c *store.Claim, ttl, keep time.Duration
 }
 
 func (s *spy) Release(ctx context.Context, c *store.Claim, keep time.Duration) error {
+	if err := s.reached(ctx, c); err != nil {
+		return err
+	}
 	count, err := s.releases.Add(1), s.Store.Release(ctx, c, keep)
 	if s.afterRelease != nil {
 		return s.afterRelease(count, err)

@@ -18,6 +18,9 @@ type hold struct {
 	// vacancy has a token unless a hold nested in this one has its turn.
 	vacancy chan struct{}
 	hasTurn bool
+	// nested counts the holds that re-entered this one and have not left.
+	nested  int32
+	dropped bool
 }
 
 func (g *grant) newHold(fence int64, limit int) *hold {
@@ -30,6 +33,10 @@ func (g *grant) newHold(fence int64, limit int) *hold {
 	return h
 }
 
+// inUse is false once h's lease has lost another of its names, unless a function
+// still runs under it.
+func (h *hold) inUse() bool { return h.lease == nil || h.lease.ended == nil || h.lease.working }
+
 // drop ends h. If it reports true, the grant is retired and the caller must release it.
 func (h *hold) drop(now instant) bool {
 	g := h.grant
@@ -37,8 +44,13 @@ func (h *hold) drop(now instant) bool {
 	g.holds[h.index] = g.holds[last]
 	g.holds[h.index].index = h.index
 	g.holds[last], g.holds = nil, g.holds[:last]
-	if h.hasTurn {
-		h.outer.vacancy <- struct{}{}
+	h.dropped = true
+	// A turn lasts until all that is nested in it has ended too.
+	for done := h; done.outer != nil && done.dropped && done.nested == 0; done = done.outer {
+		done.outer.nested--
+		if done.hasTurn {
+			done.outer.vacancy <- struct{}{}
+		}
 	}
 	if len(g.holds) > 0 || g.retired || g.queue != nil && g.queue.pass(g, now) {
 		return false
@@ -54,7 +66,7 @@ func (r *request) carried(name string) *hold {
 		if ctx.lease.client != r.client {
 			continue
 		}
-		if h := ctx.lease.holdOf(name); h != nil && !ctx.lease.isUnlocked() {
+		if h := ctx.lease.holdOf(name); h != nil && !ctx.lease.unlocked() {
 			return h
 		}
 	}
@@ -68,7 +80,7 @@ func (r *request) reenter(outer *hold) (*hold, error) {
 		return nil, verdict{err: err}.about(g.Name)
 	}
 	c.mu.Lock()
-	if outer.lease.unlocked { // just now
+	if outer.lease.unlocked() { // just now
 		c.mu.Unlock()
 		return r.acquire(g.Name)
 	}
@@ -78,6 +90,7 @@ func (r *request) reenter(outer *hold) (*hold, error) {
 	}
 	h := g.newHold(outer.fence, r.terms.limit)
 	h.outer = outer
+	outer.nested++
 	if outer.vacancy == nil {
 		outer.vacancy = make(chan struct{}, 1)
 		outer.vacancy <- struct{}{}

@@ -91,3 +91,17 @@ func TestEndedLeaseIsNotReentered(t *testing.T) {
 		}
 	})
 }
+
+func TestTurnLastsUntilAllThatIsNestedInItEnds(t *testing.T) {
+	inWorld(t, func(w *world) {
+		p := w.process()
+		outer := w.lock(p, "x")
+		child := w.enter(outer.Context(), p, "x")
+		grandchild := w.enter(child.Context(), p, "x")
+		sibling := w.start(func(context.Context) (*holdfast.Lease, error) { return p.Lock(outer.Context(), "x") })
+		w.unlock(child)
+		require.False(w, sibling.returned())
+		w.unlock(grandchild)
+		w.granted(sibling)
+	})
+}

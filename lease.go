@@ -1,10 +1,12 @@
 package holdfast
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 )
 
@@ -16,14 +18,15 @@ type Lease struct {
 	holds   []*hold // sorted by name
 	only    [1]*hold
 	started instant
+	// unlockedAt is for readers without the mutex. The grant may live on with others.
+	unlockedAt atomic.Int64
 
 	// client.mu guards the rest.
-	working  bool  // Do's function is running
-	unlocked bool  // its holds are dropped
-	ended    error // the cause with which its contexts end
-	own      *leaseContext
-	work     *leaseContext
-	bound    map[*leaseContext]struct{}
+	working bool  // Do's function is running
+	ended   error // the cause with which its contexts end
+	own     *leaseContext
+	work    *leaseContext
+	bound   map[*leaseContext]struct{}
 }
 
 // Name returns the lease's name, or the first of [Lease.Names].
@@ -54,7 +57,7 @@ func (l *Lease) FenceOf(name string) int64 {
 func (l *Lease) Exclusive() bool { return l.holds[0].limit == 1 }
 
 // Until returns the time up to which the store is certain to keep the lease.
-// Each renewal moves it on.
+// Each renewal moves it on, and Unlock brings it to an end.
 func (l *Lease) Until() time.Time { return l.client.epoch.Add(time.Duration(l.until())) }
 
 func (l *Lease) until() instant {
@@ -62,7 +65,7 @@ func (l *Lease) until() instant {
 	for _, h := range l.holds[1:] {
 		until = min(until, h.grant.trusted.Load())
 	}
-	return instant(until)
+	return instant(cmp.Or(l.unlockedAt.Load(), until))
 }
 
 // Unlock ends the lease and frees its grant, and no other. It works even if ctx
@@ -74,7 +77,7 @@ func (l *Lease) until() instant {
 func (l *Lease) Unlock(context.Context) error {
 	c, now := l.client, l.client.now()
 	c.mu.Lock()
-	if l.unlocked {
+	if l.unlocked() {
 		c.mu.Unlock()
 		return nil
 	}
@@ -135,7 +138,7 @@ func (l *Lease) check(now instant) error {
 // detach drops the holds, and appends to freed the grants that the caller must
 // release. It needs client.mu.
 func (l *Lease) detach(now instant, freed []*grant) []*grant {
-	l.unlocked = true
+	l.unlockedAt.Store(int64(min(now, l.until())))
 	if l.working {
 		l.client.working--
 	}
@@ -147,11 +150,8 @@ func (l *Lease) detach(now instant, freed []*grant) []*grant {
 	return freed
 }
 
-func (l *Lease) isUnlocked() bool {
-	l.client.mu.Lock()
-	defer l.client.mu.Unlock()
-	return l.unlocked
-}
+// unlocked reports whether the holds are dropped.
+func (l *Lease) unlocked() bool { return l.unlockedAt.Load() != 0 }
 
 func (l *Lease) holdOf(name string) *hold {
 	i, found := slices.BinarySearchFunc(l.holds, name, func(h *hold, name string) int {

@@ -59,6 +59,9 @@ func (r *request) acquireAll(names []string) ([]*hold, error) {
 			if holds[next], err = r.acquire(names[next]); err != nil {
 				return fail(err)
 			}
+			if r.overdue() {
+				r, lastMissing = r.asTry(), next
+			}
 		}
 	}
 	return holds, nil
@@ -81,6 +84,9 @@ func (r *request) acquireAny(names []string) (*hold, error) {
 	giveUp := time.Now().Add(attemptTimeout)
 	var refusal error
 	for _, name := range names {
+		if !r.try && r.overdue() {
+			break
+		}
 		if !r.try && r.client.contended(name, r.terms) {
 			continue
 		}
@@ -103,7 +109,7 @@ func (r *request) acquireAny(names []string) (*hold, error) {
 func (c *Client) contended(name string, terms terms) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.findQueue(name, terms) != nil
+	return c.queues[queueKey{name, terms}] != nil
 }
 
 // moreTelling picks between two refusals: "busy" is true of a set of names only

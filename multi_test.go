@@ -105,3 +105,29 @@ func TestLockAnyKeepsOneNameOfSeveralThatComeFree(t *testing.T) {
 		})
 	}
 }
+
+func TestLostLeaseStopsRenewingItsOtherNames(t *testing.T) {
+	inWorld(t, func(w *world) {
+		p := w.process()
+		_, err := p.LockAll(w.ctx, abc)
+		require.NoError(w, err)
+		w.locks.Expire("a")
+		time.Sleep(time.Minute)
+		require.False(w, w.held("b"))
+		require.True(w, p.Idle())
+	})
+}
+
+func TestAtLeastSurvivesRenewalsWhileLockAllWaits(t *testing.T) {
+	inWorld(t, func(w *world) {
+		p := w.process()
+		blocker := w.lock(w.process(), "b")
+		waiting := w.startAll(p, holdfast.AtLeast(time.Hour))
+		time.Sleep(11 * time.Second)
+		w.unlock(blocker)
+		w.granted(waiting)
+		p.store.Fail()
+		time.Sleep(59 * time.Minute)
+		require.True(w, w.held("a"))
+	})
+}

@@ -1,18 +1,28 @@
 package holdfast
 
-import "sync"
+import (
+	"sync"
+	"time"
+)
 
-// poolSize is enough concurrent calls to fill a store's batches.
-const poolSize = 512
+const (
+	// poolSize is enough concurrent calls to fill a store's batches.
+	poolSize = 512
+	// poolStall is how long tasks may wait behind calls that hang before another
+	// poolSize goroutines start: one hung server must not starve the locks on others.
+	poolStall = 100 * time.Millisecond
+	// poolCloseTimeout keeps an observer that calls Close from waiting for itself.
+	poolCloseTimeout = time.Second
+)
 
-// pool runs tasks on a bounded number of goroutines, which end when idle.
+// pool runs tasks on as few goroutines as keep them moving. They end when idle.
 type pool struct {
-	goroutines sync.WaitGroup
-
 	mu      sync.Mutex
 	waiting []func()
 	busy    int
-	closed  bool
+	taken   int         // from waiting, since the stall timer was set
+	stall   *time.Timer // runs while tasks wait
+	closed  chan struct{}
 }
 
 // add never blocks. After close it drops the task.
@@ -20,35 +30,71 @@ func (p *pool) add(task func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
-	case p.closed:
-	case p.busy == poolSize:
-		p.waiting = append(p.waiting, task)
+	case p.closed != nil:
+	case p.busy < poolSize:
+		p.start(task)
 	default:
-		p.busy++
-		p.goroutines.Go(func() {
-			for next := task; next != nil; next = p.next() {
-				next()
-			}
-		})
+		p.waiting = append(p.waiting, task)
+		p.watch()
 	}
+}
+
+func (p *pool) start(task func()) {
+	p.busy++
+	go func() {
+		for next := task; next != nil; next = p.next() {
+			next()
+		}
+	}()
+}
+
+func (p *pool) watch() {
+	if p.stall == nil && len(p.waiting) > 0 {
+		p.taken, p.stall = 0, time.AfterFunc(poolStall, p.growIfStalled)
+	}
+}
+
+func (p *pool) growIfStalled() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for p.taken < poolSize && len(p.waiting) > 0 {
+		p.start(p.take())
+	}
+	p.stall = nil
+	p.watch()
+}
+
+func (p *pool) take() func() {
+	task := p.waiting[0]
+	p.waiting[0], p.waiting = nil, p.waiting[1:]
+	p.taken++
+	return task
 }
 
 func (p *pool) next() func() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(p.waiting) == 0 {
-		p.waiting = nil
-		p.busy--
-		return nil
+	if len(p.waiting) > 0 {
+		return p.take()
 	}
-	task := p.waiting[0]
-	p.waiting[0], p.waiting = nil, p.waiting[1:]
-	return task
+	p.waiting = nil
+	if p.busy--; p.busy == 0 && p.closed != nil {
+		close(p.closed)
+	}
+	return nil
 }
 
+// close drops the waiting tasks and waits for the running ones.
 func (p *pool) close() {
 	p.mu.Lock()
-	p.closed, p.waiting = true, nil
+	p.closed, p.waiting = make(chan struct{}), nil
+	idle := p.busy == 0
 	p.mu.Unlock()
-	p.goroutines.Wait()
+	if idle {
+		return
+	}
+	select {
+	case <-p.closed:
+	case <-time.After(poolCloseTimeout):
+	}
 }

@@ -10,6 +10,11 @@ import (
 // while other clients wait. The grant's spare fences bound how often.
 const turnLength = 5 * time.Millisecond
 
+type queueKey struct {
+	name  string
+	terms terms
+}
+
 // queue is the goroutines of one client that wait for a name with equal terms.
 // client.mu guards it.
 //
@@ -18,10 +23,7 @@ const turnLength = 5 * time.Millisecond
 // queue, so a waiter that gives up does not cost the others their place in line.
 type queue struct {
 	client *Client
-	name   string
-	terms  terms
-	// sibling is the next queue for this name, with other terms.
-	sibling    *queue
+	queueKey
 	head, tail *waiter
 
 	turn      *grant
@@ -43,7 +45,7 @@ type waiter struct {
 func (r *request) acquireInTurn(name string) (*hold, error) {
 	c, w := r.client, &waiter{race: r.race}
 	c.mu.Lock()
-	q := c.queueFor(name, r.terms)
+	q := c.queueFor(queueKey{name, r.terms})
 	q.push(w)
 	q.advance()
 	if q.pursuer != w {
@@ -79,35 +81,13 @@ func (r *request) acquireInTurn(name string) (*hold, error) {
 	return r.asTry().acquire(name)
 }
 
-func (c *Client) findQueue(name string, terms terms) *queue {
-	q := c.queues[name]
-	for q != nil && q.terms != terms {
-		q = q.sibling
-	}
-	return q
-}
-
-func (c *Client) queueFor(name string, terms terms) *queue {
-	q := c.findQueue(name, terms)
+func (c *Client) queueFor(key queueKey) *queue {
+	q := c.queues[key]
 	if q == nil {
-		q = &queue{client: c, name: name, terms: terms, sibling: c.queues[name]}
-		c.queues[name] = q
+		q = &queue{client: c, queueKey: key}
+		c.queues[key] = q
 	}
 	return q
-}
-
-func (c *Client) removeQueue(q *queue) {
-	switch before := c.queues[q.name]; {
-	case before != q:
-		for before.sibling != q {
-			before = before.sibling
-		}
-		before.sibling = q.sibling
-	case q.sibling != nil:
-		c.queues[q.name] = q.sibling
-	default:
-		delete(c.queues, q.name)
-	}
 }
 
 // advance restores the rule that a queue with waiters has a turn or a pursuer,
@@ -115,7 +95,7 @@ func (c *Client) removeQueue(q *queue) {
 func (q *queue) advance() {
 	if q.head == nil {
 		if q.turn == nil {
-			q.client.removeQueue(q)
+			delete(q.client.queues, q.queueKey)
 		}
 		return
 	}
@@ -196,7 +176,7 @@ func (q *queue) released(g *grant) {
 		return
 	}
 	// A store that cannot push would leave the next local waiter asleep.
-	if current := q.client.findQueue(q.name, q.terms); current != nil && current.claim != nil {
+	if current := q.client.queues[q.queueKey]; current != nil && current.claim != nil {
 		current.claim.Wake()
 	}
 }

@@ -26,6 +26,7 @@ func TestGrantIsPassedForABoundedTurn(t *testing.T) {
 			lease = w.granted(next)
 			require.Equal(w, previous.Fence()+1, lease.Fence())
 			require.Error(w, previous.Context().Err())
+			require.False(w, previous.Until().After(time.Now()))
 		}
 		require.Equal(w, int32(1), p.store.acquires.Load())
 		require.Zero(w, p.store.releases.Load())

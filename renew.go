@@ -19,6 +19,9 @@ func (g *grant) renew() {
 		return
 	}
 	left, ttl, keep := g.until().sub(now), g.TTL, max(g.keepUntil.sub(now), 0)
+	if g.keepUntil == 0 {
+		keep = g.terms.atLeast // its LockAll still waits for another name
+	}
 	if g.endsAt != 0 {
 		ttl = min(ttl, g.endsAt.sub(now))
 	}

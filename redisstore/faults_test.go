@@ -250,3 +250,13 @@ func TestChurnUnderFaultsLeavesNothingBehind(t *testing.T) {
 	require.NoError(t, rdb.Close())
 	s.await("the goroutines to end", func() bool { return goleak.Find(baseline) == nil })
 }
+
+func TestReplicaThatLacksTheKeyProvesNoLoss(t *testing.T) {
+	s := newScene(t)
+	st, claim := bareStore(t, s.admin), newClaim(1, 1)
+	require.True(t, acquireAnswered(t, st, claim).Granted())
+	require.NoError(t, s.admin.FlushAll(s.ctx).Err())
+	require.NoError(t, s.admin.Do(s.ctx, "replicaof", "127.0.0.1", testserver.FreePort(t)).Err())
+	_, err := st.Renew(s.ctx, claim, claim.TTL, 0)
+	require.ErrorIs(t, err, holdfast.ErrUnavailable)
+}

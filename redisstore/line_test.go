@@ -184,3 +184,31 @@ func TestLongLineOfReadersIsAdmittedInSteps(t *testing.T) {
 	require.NoError(t, s.client.Close())
 	require.Empty(t, s.keys())
 }
+
+func TestEachWokenReaderWakesMore(t *testing.T) {
+	s := newScene(t)
+	st, writer := bareStore(t, s.admin), newClaim(0, 1)
+	require.True(t, acquireAnswered(t, st, writer).Granted())
+	readers := make([]*store.Claim, 200)
+	for i := range readers {
+		readers[i] = newClaim(i+1, store.Unlimited)
+		readers[i].Queue, readers[i].Wake = true, func() {}
+		require.False(t, acquireAnswered(t, st, readers[i]).Granted())
+	}
+	require.NoError(t, st.Release(s.ctx, writer, 0))
+	require.True(t, acquireAnswered(t, st, readers[0]).Granted())
+	entry, err := st.Inspect(s.ctx, "x")
+	require.NoError(t, err)
+	require.Empty(t, entry.Waiters)
+}
+
+func TestLineDoesNotKeepTheExpiryOfAReaderThatLeft(t *testing.T) {
+	s := newScene(t)
+	long := lockPatiently(t, s.client, "x", holdfast.Shared(), holdfast.TTL(24*time.Hour))
+	brief := lockPatiently(t, s.client, "x", holdfast.Shared(), holdfast.AtLeast(time.Minute))
+	require.NoError(t, long.Unlock(s.ctx))
+	require.NoError(t, brief.Unlock(s.ctx))
+	for _, key := range []string{"lock:x", "lock:x\xff"} {
+		require.InDelta(t, 45, s.admin.PTTL(s.ctx, key).Val().Seconds(), 17, key)
+	}
+}

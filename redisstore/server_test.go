@@ -189,8 +189,17 @@ func TestLocksWorkAfterScriptFlush(t *testing.T) {
 
 func TestFullServerRefusesGrantsButLetsHoldersGo(t *testing.T) {
 	s := newScene(t)
+	var readers []*holdfast.Lease
+	for range 2 {
+		readers = append(readers, lockPatiently(t, s.client, "read", holdfast.Shared(), holdfast.TTL(3*time.Second)))
+	}
 	lease := lockPatiently(t, s.client, "x")
 	require.NoError(t, s.admin.ConfigSet(s.ctx, "maxmemory", "1").Err())
+	before := readers[0].Until()
+	s.await("a reader's renewal", func() bool { return readers[0].Until().After(before) || readers[0].Context().Err() != nil })
+	for _, reader := range readers {
+		require.NoError(t, reader.Unlock(s.ctx))
+	}
 	_, err := s.client.TryLock(s.ctx, "y")
 	require.ErrorIs(t, err, holdfast.ErrUnavailable)
 	require.ErrorContains(t, err, "OOM")

@@ -19,10 +19,6 @@ const (
 	stall = 250 * time.Millisecond
 	// closeWait bounds Close, because drivers may ignore a cancelled context.
 	closeWait = time.Second
-	// After quietStreak flights of one item, each within quick and with nothing
-	// waiting behind it, switching goroutines is much of what a flight costs.
-	quietStreak = 8
-	quick       = time.Millisecond
 )
 
 // Config shapes the batches.
@@ -47,24 +43,26 @@ type Batcher[T comparable] struct {
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
 
-	mu        sync.Mutex
-	groups    []*group[T]     // unsent, oldest first; none is empty
-	idle      []chan struct{} // parked workers, most recently used last
-	flights   int
-	gathering bool // a worker is about to take the oldest group
-	lastStart time.Time
-	lastSize  int
-	quiet     int // such flights in a row
-	timer     *time.Timer
-	timerSet  bool
-	closed    bool
+	mu                  sync.Mutex
+	groups              []*group[T]     // unsent, oldest first; none is empty
+	idle                []chan struct{} // parked workers, most recently used last
+	flights             int             // in progress, but for those numbered up to writtenOff
+	started, writtenOff int
+	gathering           bool // a worker is about to take the oldest group
+	lastStart           time.Time
+	lastSize            int
+	quiet               int // see quietStreak
+	timer               *time.Timer
+	timerAt             time.Time // zero unless the timer runs
+	closed              bool
 }
 
 // group is the items of one flush. Its callers share one channel.
 type group[T comparable] struct {
-	items []T
-	done  chan struct{}
-	sent  bool
+	items  []T
+	done   chan struct{}
+	sent   bool
+	flight Flight
 }
 
 // New returns a Batcher. Flush runs on the Batcher's goroutines, leaves each
@@ -136,8 +134,8 @@ func (b *Batcher[T]) dispatch() {
 	if b.gathering || len(b.groups) == 0 {
 		return
 	}
-	if delay := b.delay(); delay > 0 {
-		b.dispatchAfter(delay)
+	if delay := b.delay(); delay > 0 && time.Since(b.lastStart) < delay {
+		b.dispatchAt(b.lastStart.Add(delay))
 		return
 	}
 	b.gathering = true
@@ -149,25 +147,26 @@ func (b *Batcher[T]) dispatch() {
 	b.workers.Go(b.work)
 }
 
-// delay is how long the oldest group should still wait.
+// delay is how long after the last start the oldest group is due.
 func (b *Batcher[T]) delay() time.Duration {
 	switch {
 	case b.flights == 0:
 		return 0
 	case b.flights >= b.config.Flights:
-		return stall - time.Since(b.lastStart)
+		return stall
 	case len(b.groups) > 1 || len(b.groups[0].items) >= b.config.Enough:
 		return 0
 	default:
-		return b.config.Pace - time.Since(b.lastStart)
+		return b.config.Pace
 	}
 }
 
-func (b *Batcher[T]) dispatchAfter(delay time.Duration) {
-	if b.timerSet {
+func (b *Batcher[T]) dispatchAt(due time.Time) {
+	if !b.timerAt.IsZero() && !due.Before(b.timerAt) {
 		return
 	}
-	b.timerSet = true
+	b.timerAt = due
+	delay := time.Until(due)
 	if b.timer != nil {
 		b.timer.Reset(delay)
 		return
@@ -175,7 +174,7 @@ func (b *Batcher[T]) dispatchAfter(delay time.Duration) {
 	b.timer = time.AfterFunc(delay, func() {
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		b.timerSet = false
+		b.timerAt = time.Time{}
 		b.dispatch()
 	})
 }
@@ -213,9 +212,7 @@ func (b *Batcher[T]) take() *group[T] {
 	g := b.groups[0]
 	b.groups = slices.Delete(b.groups, 0, 1)
 	g.sent = true
-	b.flights++
-	b.lastSize = len(g.items)
-	b.lastStart = time.Now()
+	g.flight = b.takeOff(len(g.items))
 	b.dispatch()
 	return g
 }
@@ -225,7 +222,7 @@ func (b *Batcher[T]) take() *group[T] {
 func (b *Batcher[T]) land(g *group[T], wake chan struct{}) bool {
 	b.mu.Lock()
 	if g != nil {
-		b.landed()
+		b.landed(g.flight)
 		defer close(g.done)
 	}
 	defer b.mu.Unlock()
@@ -235,36 +232,6 @@ func (b *Batcher[T]) land(g *group[T], wake chan struct{}) bool {
 	b.idle = append(b.idle, wake)
 	b.dispatch()
 	return true
-}
-
-func (b *Batcher[T]) landed() {
-	b.flights--
-	if b.lastSize == 1 && b.flights == 0 && len(b.groups) == 0 && time.Since(b.lastStart) < quick {
-		b.quiet = min(b.quiet+1, quietStreak)
-	} else {
-		b.quiet = 0
-	}
-}
-
-// TakeOffAlone reports whether there is so little traffic that the caller had
-// better send its item itself. If so it must call LandAlone afterwards, and what
-// arrives meanwhile gathers as behind any flight.
-func (b *Batcher[T]) TakeOffAlone() bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.quiet < quietStreak || b.flights > 0 || len(b.groups) > 0 || b.closed {
-		return false
-	}
-	b.flights, b.lastStart = 1, time.Now()
-	return true
-}
-
-// LandAlone ends the flight that TakeOffAlone allowed.
-func (b *Batcher[T]) LandAlone() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.landed()
-	b.dispatch()
 }
 
 // Close fails the unsent items and waits briefly for the flushes in progress.

@@ -96,6 +96,25 @@ func TestStalledFlightsDoNotHoldUpTheNext(t *testing.T) {
 	})
 }
 
+func TestDeadConnectionsStopCountingOnceTheServerAnswers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := batch.New(batch.Config{Size: 1, Flights: 1}, func(ctx context.Context, items []int) {
+			if items[0] == 0 {
+				<-ctx.Done()
+			}
+		})
+		defer b.Close()
+		go func() { _, _ = b.Do(t.Context(), 0) }()
+		synctest.Wait()
+		started := time.Now()
+		for item := 1; item < 10; item++ {
+			_, err := b.Do(t.Context(), item)
+			require.NoError(t, err)
+		}
+		require.Equal(t, 250*time.Millisecond, time.Since(started))
+	})
+}
+
 func TestCallerThatLeavesLearnsWhetherItsItemWasSent(t *testing.T) {
 	withRig(t, 1, func(r rig) {
 		ctx, cancel := context.WithCancel(r.t.Context())
@@ -121,22 +140,28 @@ func TestCloseFailsWhatWasNotSent(t *testing.T) {
 	})
 }
 
+func (r rig) mayGoAlone() bool {
+	_, allowed := r.TakeOffAlone()
+	return allowed
+}
+
 func TestCallerSendsAloneOnlyWhileTrafficIsLight(t *testing.T) {
 	withRig(t, 1, func(r rig) {
 		for i := range 8 {
-			require.False(r.t, r.TakeOffAlone())
+			require.False(r.t, r.mayGoAlone())
 			done := r.submit(r.t.Context(), i)
 			r.land <- struct{}{}
 			<-done
 			<-r.flushes
 		}
-		require.True(r.t, r.TakeOffAlone())
+		flight, allowed := r.TakeOffAlone()
+		require.True(r.t, allowed)
 		r.submit(r.t.Context(), 1, 2)
 		r.requireFlushes()
-		r.LandAlone()
+		r.LandAlone(flight)
 		r.requireFlushes([]int{1, 2})
 		r.land <- struct{}{}
 		synctest.Wait()
-		require.False(r.t, r.TakeOffAlone())
+		require.False(r.t, r.mayGoAlone())
 	})
 }

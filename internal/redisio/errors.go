@@ -49,7 +49,8 @@ func isReply(err error) bool {
 }
 
 func isPassing(message string) bool {
-	return slices.ContainsFunc(passingStates, func(state string) bool { return strings.Contains(message, state) })
+	message = " " + strings.ReplaceAll(message, "-", " ") // a state is a whole word: not the end of TASK
+	return slices.ContainsFunc(passingStates, func(state string) bool { return strings.Contains(message, " "+state) })
 }
 
 // mayHaveRun is false for errors that prove that a script wrote nothing.

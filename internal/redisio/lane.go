@@ -62,11 +62,13 @@ func (l *Lane[T]) Do(ctx context.Context, op T) (inFlight <-chan struct{}, err e
 	if batcher == nil {
 		return nil, store.ErrClosed
 	}
-	if interrupt.IsPatient(ctx) && s.canBound() && batcher.TakeOffAlone() {
-		defer batcher.LandAlone()
-		l.onBatch(1)
-		l.send(ctx, s.boundedLeg(), [][]T{{op}})
-		return nil, nil
+	if interrupt.IsPatient(ctx) && s.canBound() {
+		if flight, alone := batcher.TakeOffAlone(); alone {
+			defer batcher.LandAlone(flight)
+			l.onBatch(1)
+			l.send(ctx, s.boundedLeg(), [][]T{{op}})
+			return nil, nil
+		}
 	}
 	return batcher.Do(ctx, op)
 }

@@ -11,7 +11,7 @@
 --   w RECORD   a waiter's arrival in us       p RECORD   PLACE + when its place lapses
 --   t ID       TOMB + a tombstone's expiry    g          TOMB + the end of a gap
 local SHARED, WRONG_TYPE = '~shared', '~wrong type'
-local HOLD, PLACE, TOMB, ARRIVAL = 1e13, 2e13, 3e13, '1e15'
+local BAND, HOLD, PLACE, TOMB, ARRIVAL = 1e13, 1e13, 2e13, 3e13, '1e15'
 local TERMS = '^~?%x+|(%d+)|(%d+)|(%x*)|%d+|'
 local MIN_GAP, MAX_GAP = 2, 250
 local match, format = string.match, string.format
@@ -40,7 +40,7 @@ end
 -- The name that the current operation is about. value is false if it is free;
 -- vacated means that its key must then still be deleted or overwritten. A key is
 -- never touched after its deletion, which would abort during a slot migration.
-local lock, line, value, vacated, holdersChanged, hasLine, lineLeft
+local lock, line, value, vacated, wasShared, holdersChanged, hasLine, lineLeft
 
 -- The lock keys' values from before any operation here. Each is good for one use.
 local unread = {}
@@ -64,6 +64,7 @@ local function open(position)
     end
     value = WRONG_TYPE
   end
+  wasShared = value == SHARED
 end
 
 -- Returns the limit, ttl and channel in a record or a lock key's value, or nothing
@@ -92,14 +93,21 @@ local function remove(...)
   return call('ZREM', line, ...)
 end
 
+-- Returns the ms until the last time in a band of scores.
+local function lastIn(band)
+  return (call('ZREVRANGEBYSCORE', line, band + BAND - 1, band, 'WITHSCORES', 'LIMIT', '0', '1')[2] or band) - band - now
+end
+
 local function close()
+  local longest = holdersChanged and math.max(lastIn(HOLD), 1) or 0
   if vacated then
     call('DEL', lock)
   elseif holdersChanged then
-    local longest = call('ZREVRANGEBYSCORE', line, PLACE, HOLD, 'WITHSCORES', 'LIMIT', '0', '1')[2]
-    local ms = math.max(longest - HOLD - now, 1)
-    call('SET', lock, SHARED, 'PX', ms)
-    keepLine(ms)
+    call('SET', lock, SHARED, 'PX', longest)
+  end
+  -- The line must outlast its holders, but not keep the expiry of one that has left.
+  if holdersChanged or wasShared and value ~= SHARED then
+    call('PEXPIRE', line, math.max(longest, lastIn(PLACE), lastIn(TOMB)) + 1000)
   end
 end
 
@@ -215,6 +223,7 @@ function verbs.acquire(id, record, hold, place)
     -- Always a write: it is what replicas acknowledge.
     call('PEXPIRE', lock, hold)
     local fence, spare = match(value, '|(%d+)|(%d+)$')
+    admit()
     return GRANTED, tonumber(fence), tonumber(spare)
   end
   local tombstone, placed, holding, ending, gap
@@ -229,6 +238,7 @@ function verbs.acquire(id, record, hold, place)
     holding, ending = scores[1], scores[2]
     if isLive(holding) then
       prolong(record, hold)
+      admit()
       return GRANTED, -scores[3], 0
     end
   end

@@ -11,8 +11,14 @@ end
 -- Scripts do not roll back, so one operation's error must not cost the others their replies.
 for k = 1, left, 3 do
   local ok, failure = pcall(perform, hard[k], hard[k + 1], hard[k + 2])
-  if not ok then
-    failure = type(failure) == 'table' and failure.err or tostring(failure)
+  failure = not ok and (type(failure) == 'table' and failure.err or tostring(failure))
+  if failure and string.find(failure, 'OOM ', 1, true) and ARGV[hard[k + 1]] ~= 'acquire' then
+    -- A full server must still let holders renew and leave. It refuses nothing
+    -- once a script has made a write that needs no memory.
+    pcallRedis('ZREM', line, '')
+    failure = not pcall(perform, hard[k], hard[k + 1], hard[k + 2]) and failure
+  end
+  if failure then
     if sub(failure, 1, 8) == 'READONLY' then
       return redis.error_reply(failure) -- makes the driver drop its connection to a demoted primary
     end

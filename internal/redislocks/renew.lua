@@ -12,6 +12,11 @@ for i = 1, #KEYS do
     redis.call('PEXPIRE', KEYS[i], ARGV[2 * i])
     reply[i] = 'r'
   else
+    -- A replica may merely lack the key. This writes nothing, but a replica refuses it.
+    local written = redis.pcall('SETRANGE', KEYS[i], 0, '')
+    if type(written) == 'table' and string.find(written.err, 'READONLY', 1, true) then
+      return written
+    end
     reply[i] = value == '~shared' and 's' or 'g'
   end
 end

@@ -99,10 +99,7 @@ func matchesTheModel(s *suite) {
 	const seed, steps, longest = 7, 150, 6
 	random := rand.New(rand.NewPCG(seed, seed))
 	stores := []store.Store{s.bare(), s.bare()}
-	limits := []int{1, 1, store.Unlimited, store.Unlimited, 2, 3}
-	if s.NoLimit {
-		limits = limits[:4]
-	}
+	limits := s.limits()
 	name := s.name("x")
 	var line []*modelled
 	var reserved int64 // the highest fence observed

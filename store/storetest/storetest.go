@@ -56,6 +56,7 @@ func Run(t *testing.T, h Harness) {
 		"MatchesTheModel":       matchesTheModel,
 		"OneHolderAtATime":      oneHolderAtATime,
 		"LockAllNeverDeadlocks": lockAllNeverDeadlocks,
+		"EverythingAtOnce":      everythingAtOnce,
 		"LockAnyUnderLoad":      lockAnyUnderLoad,
 	})
 	runTogether(t, h, map[string]func(*suite){

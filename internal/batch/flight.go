@@ -1,0 +1,60 @@
+package batch
+
+import "time"
+
+// After quietStreak flights of one item, each within quick and with nothing
+// waiting behind it, switching goroutines is much of what a flight costs.
+const (
+	quietStreak = 8
+	quick       = time.Millisecond
+)
+
+// Flight is one flush in progress.
+type Flight struct {
+	number int
+	// extra marks one that started because all the others had stalled.
+	extra bool
+}
+
+func (b *Batcher[T]) takeOff(size int) Flight {
+	b.started++
+	b.flights++
+	b.lastSize, b.lastStart = size, time.Now()
+	return Flight{number: b.started, extra: b.flights > b.config.Flights}
+}
+
+func (b *Batcher[T]) landed(flight Flight) {
+	switch {
+	case flight.number <= b.writtenOff:
+	case flight.extra && flight.number == b.started && time.Since(b.lastStart) < stall:
+		// The server answers, so the stalled flights are on dead connections.
+		b.flights, b.writtenOff = 0, flight.number
+	default:
+		b.flights--
+	}
+	if b.lastSize == 1 && b.flights == 0 && len(b.groups) == 0 && time.Since(b.lastStart) < quick {
+		b.quiet = min(b.quiet+1, quietStreak)
+	} else {
+		b.quiet = 0
+	}
+}
+
+// TakeOffAlone reports whether there is so little traffic that the caller had
+// better send its item itself. If so it must call LandAlone afterwards, and what
+// arrives meanwhile gathers as behind any flight.
+func (b *Batcher[T]) TakeOffAlone() (Flight, bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.quiet < quietStreak || b.flights > 0 || len(b.groups) > 0 || b.closed {
+		return Flight{}, false
+	}
+	return b.takeOff(1), true
+}
+
+// LandAlone ends the flight that TakeOffAlone allowed.
+func (b *Batcher[T]) LandAlone(flight Flight) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.landed(flight)
+	b.dispatch()
+}
