@@ -4,12 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"strings"
 	"time"
-
-	"github.com/holdfast-lock/holdfast/internal/redisio"
-	"github.com/holdfast-lock/holdfast/store"
 )
 
 // Request asks for units of a sale.
@@ -55,154 +50,75 @@ func (s *Shop) buy(ctx context.Context, request Request) (Order, error) {
 	if err := request.check(); err != nil {
 		return Order{}, err
 	}
-	p := newPurchase(&request)
+	b := buying{shop: s, request: &request, purchase: newPurchase(&request)}
 	var order Order
-	var start time.Time
-	// straying is set once a copy of the purchase may still be on its way, and
-	// uncertain for as long as one may have been accepted.
-	var straying, uncertain bool
-	err := s.withSale(ctx, request.Sale, func(l *listing) error {
-		p.segment = l.segmentOf(request.Buyer)
-		// A proof of scarcity counts only if it comes before the look for the key,
-		// or it could refuse the retry of a purchase that took the last unit.
-		proof, refills := l.scarcity.Load(), p.segment.refills.Load()
-		if len(l.segments) > 1 && start.IsZero() {
-			start = time.Now()
-		}
-		if inFlight, err := s.purchases.Do(ctx, p); err != nil {
-			uncertain = uncertain || inFlight != nil
-			return err
-		}
-		straying, uncertain = straying || p.straying, uncertain || p.uncertain
-		err := p.err
-		if len(l.segments) > 1 && errors.Is(err, ErrSoldOut) {
-			if err = proof.refusal(request.Quantity, start); err == nil {
-				return cmp.Or(s.replenish(ctx, l, p.segment, request.Quantity, refills), errAgain)
-			}
-		}
-		if err != nil && p.decided && straying {
-			record, failure := s.moveRecord(ctx, p.segment, p.token, "void", p.call)
-			if failure != nil {
-				return failure
-			}
-			if record != "" {
-				p.record, err = record, nil
-			}
-		}
-		uncertain = uncertain && !p.decided
-		if err == nil {
-			order, err = p.order(&request)
-		}
+	err := s.withSale(ctx, request.Sale, func(l *listing) (err error) {
+		order, err = b.attempt(ctx, l)
 		return err
 	})
-	if err != nil && uncertain {
+	if err != nil && b.uncertain {
 		return Order{}, &UncertainError{Key: request.Key, Err: err}
 	}
 	return order, err
 }
 
-// purchase is a request on its way through the lane.
-type purchase struct {
-	segment                            *segment
-	token, buyer, quantity, call, tail string
+// buying is what one call of Buy remembers between its attempts.
+type buying struct {
+	shop     *Shop
+	request  *Request
+	purchase *purchase
 
-	// The outcome of the latest send.
-	err                 error
-	decided             bool // the script accepted, replayed or refused it
-	straying, uncertain bool
-	record              string // of an order that was there already
-	created, hold       int64  // of one that was not, in milliseconds
+	start     time.Time // set only if the sale has segments
+	straying  bool      // a copy of the purchase may still be on its way
+	uncertain bool      // a copy may have been accepted
+	refusal   error     // stands, unless a straying copy is found to have won
 }
 
-// newPurchase cuts all of its strings from one allocation.
-func newPurchase(r *Request) *purchase {
-	call := appendRandom(make([]byte, 0, callLength), callLength)
-	text := string(appendRecordTail(appendToken(make([]byte, 0, 128), r.Buyer, r.Key), r.Quantity, call, r.Buyer, r.Meta))
-	p := &purchase{token: text[:tokenLength], buyer: r.Buyer, tail: text[tokenLength:]}
-	p.quantity, p.call, _ = strings.Cut(p.tail, ",")
-	p.call = p.call[:callLength]
-	return p
-}
-
-func (p *purchase) Route() string { return p.segment.route }
-
-func (p *purchase) order(r *Request) (Order, error) {
-	if p.record != "" {
-		order, call, err := p.segment.decodeOrder(p.token, p.record)
-		if err == nil && order.Quantity != r.Quantity {
-			return Order{}, fmt.Errorf("%w: %d, not %d", ErrKeyReused, order.Quantity, r.Quantity)
-		}
-		order.Replayed = err == nil && call != p.call
-		return order, err
-	}
-	created := timeOf(p.created)
-	order := Order{
-		ID: p.segment.idPrefix + p.token, Sale: r.Sale, Buyer: r.Buyer, Quantity: r.Quantity, State: Sold, Meta: r.Meta,
-		Created: created, Updated: created,
-	}
-	if p.hold > 0 {
-		order.State, order.Expires = Held, timeOf(p.created+p.hold)
-	}
-	return order, nil
-}
-
-var errEvicting = store.Unavailable(errors.New("sale: Redis is near its memory limit and may evict the sale; " +
-	"give it more memory, set maxmemory-policy to noeviction, or use AllowEviction"))
-
-// verdicts is indexed by the codes of buy.lua.
-var verdicts = [...]error{nil, ErrSoldOut, ErrNotEnough, ErrLimit, ErrNotOpen, ErrPaused, ErrEnded, errEvicting, errAgain}
-
-// firstUndecided is the first code that asks for another attempt.
-const firstUndecided = 7
-
-type purchaseCodec struct{}
-
-func (purchaseCodec) Encode(purchases []*purchase) redisio.Call {
-	g := purchases[0].segment
-	call := g.call(buyScript, 1+4*len(purchases))
-	call.Args(g.evicting.Load())
-	for _, p := range purchases {
-		call.Args(&p.token)
-	}
-	for _, p := range purchases {
-		call.Args(&p.buyer)
-	}
-	for _, p := range purchases {
-		call.Args(&p.quantity)
-	}
-	for _, p := range purchases {
-		call.Args(&p.tail)
-	}
-	return call
-}
-
-func (purchaseCodec) Decode(purchases []*purchase, result redisio.Result) {
-	reply, err := replyOf[[]any](result)
-	var created, hold int64
-	if err == nil && len(reply) == 2+len(purchases) {
-		created, _ = reply[0].(int64)
-		hold, _ = reply[1].(int64)
-		purchases[0].segment.evicting.Store(result.Evicting != nil)
-	}
-	if err == nil && created <= 0 {
-		err = unexpected(reply)
-	}
-	for i, p := range purchases {
-		p.err, p.decided, p.record, p.created, p.hold = err, false, "", created, hold
-		p.straying = result.InDoubt
-		p.uncertain = result.InDoubt || result.Err == nil && result.Unacknowledged != nil
-		if err == nil {
-			p.decode(reply[2+i])
+func (b *buying) attempt(ctx context.Context, l *listing) (Order, error) {
+	p := b.purchase
+	p.segment = l.segmentOf(p.buyer)
+	if b.refusal == nil {
+		if err := b.decide(ctx, l); err != nil {
+			return Order{}, err
 		}
 	}
+	if b.refusal != nil && b.straying {
+		record, err := b.shop.moveRecord(ctx, p.segment, p.token, "void", p.call)
+		if err != nil {
+			return Order{}, err
+		}
+		if record != "" {
+			p.record, b.refusal = record, nil
+		}
+	}
+	b.uncertain = false
+	if b.refusal != nil {
+		return Order{}, b.refusal
+	}
+	return p.order(b.request)
 }
 
-func (p *purchase) decode(outcome any) {
-	if code, ok := outcome.(int64); ok && code >= 0 && code < int64(len(verdicts)) {
-		p.err, p.decided = verdicts[code], code < firstUndecided
-	} else if p.record, _ = outcome.(string); p.record != "" {
-		p.decided = true
-	} else {
-		p.err, p.uncertain = unexpected(outcome), true
+// decide sends the purchase. It returns nil if that gave an order or set b.refusal.
+func (b *buying) decide(ctx context.Context, l *listing) error {
+	p, segmented := b.purchase, len(l.segments) > 1
+	// A proof of scarcity counts only if it comes before the look for the key,
+	// or it could refuse the retry of a purchase that took the last unit.
+	proof, refills := l.scarcity.Load(), p.segment.refills.Load()
+	if segmented && b.start.IsZero() {
+		b.start = time.Now()
 	}
+	if inFlight, err := b.shop.purchases.Do(ctx, p); err != nil {
+		b.uncertain = b.uncertain || inFlight != nil
+		return err
+	}
+	b.straying, b.uncertain = b.straying || p.straying, b.uncertain || p.uncertain
+	if !p.decided {
+		return p.err
+	}
+	if b.refusal = p.err; segmented && errors.Is(p.err, ErrSoldOut) {
+		if b.refusal = proof.refusal(b.request.Quantity, b.start); b.refusal == nil {
+			return cmp.Or(b.shop.replenish(ctx, l, p.segment, b.request.Quantity, refills), errAgain)
+		}
+	}
+	return nil
 }

@@ -18,7 +18,7 @@ import (
 
 // behindProxy returns a shop whose traffic can be trapped. Its scripts are loaded.
 func (f *fixture) behindProxy(options ...sale.Option) (*fixture, *faultproxy.Proxy) {
-	for _, name := range []string{"buy", "debit", "credit", "remove"} {
+	for _, name := range []string{"buy", "move", "debit", "credit", "remove"} {
 		require.NoError(f.t, f.redis.ScriptLoad(f.ctx, sale.LuaSource(name)).Err())
 	}
 	proxy := faultproxy.Start(f.t, f.redis.(*redis.Client).Options().Addr)
@@ -55,7 +55,10 @@ func TestLateCopyOfARefusedPurchaseBuysNothing(t *testing.T) {
 	first := f.buy("first", 1, "")
 	proxied, proxy := f.behindProxy()
 	trap := proxy.StrandRequest("late")
-	_, err := proxied.try("late", 1, "k")
+	proxy.DropReply("void") // the call that bars the copy must also be safe to repeat
+	ctx, cancel := context.WithTimeout(f.ctx, time.Minute)
+	defer cancel()
+	_, err := proxied.Buy(ctx, sale.Request{Sale: "phone", Buyer: "late", Quantity: 1, Key: "k"})
 	require.ErrorIs(t, err, sale.ErrSoldOut)
 	_, err = f.Refund(f.ctx, first.ID)
 	require.NoError(t, err)

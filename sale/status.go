@@ -36,8 +36,9 @@ func (s *Shop) Status(ctx context.Context, id string) (Status, error) {
 	var status Status
 	err := s.withSale(ctx, id, func(l *listing) error {
 		v, err := s.survey(ctx, l)
-		if err == nil && v.free() < 0 {
-			// A unit was seen both before it returned to one segment and after another sold it.
+		// A unit can be seen both before it returns to one segment and after another sells it.
+		for returned := int64(-1); err == nil && v.free() < 0 && v.returned() != returned; {
+			returned = v.returned()
 			v, err = s.survey(ctx, l)
 		}
 		if err == nil {
