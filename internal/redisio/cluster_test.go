@@ -73,8 +73,16 @@ func TestClusterFailoverIsFollowed(t *testing.T) {
 	d := open(t, client, Policy{})
 
 	before := awaitWrite(t, d, nameIn(0)).Reply.(int64)
+	demoted := cluster.Shards[0].Primary
 	cluster.FailOver(cluster.Shards[0])
 	cluster.Settle()
+	// A map can stay stale for seconds, since nodes hear of a failover by gossip.
+	stale := open(t, cluster.Client(), Policy{}).serverAt(demoted.Client())
+	for range 2 {
+		call := increment.Call(1)
+		call.Key(new(prefix + nameIn(0)))
+		require.NoError(t, stale.run(t.Context(), []Call{call}, true)[0].Err)
+	}
 	after := awaitWrite(t, d, nameIn(0)).Reply.(int64)
 	require.Greater(t, after, before)
 

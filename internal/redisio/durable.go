@@ -14,12 +14,13 @@ func (l leg) sendDurably(ctx context.Context, calls []Call) []Result {
 		// Look first, so as not to write what must be taken back.
 		last = l.examine(ctx, last, near)
 		l.server.status.Store(last)
-		if last.obstacle != nil {
+		// A demoted Cluster node gets the calls, since its MOVED is ahead of the map.
+		if last.obstacle != nil && (!d.Clustered() || !isReplica(last.obstacle)) {
 			refused := Result{Err: last.obstacle, Sent: time.Now(), Replicated: d.replicates.Load()}
 			return slices.Repeat([]Result{refused}, len(calls))
 		}
 	}
-	if !d.replicates.Load() && (time.Since(last.probed) < probeEvery || d.indifferent()) {
+	if !d.replicates.Load() && last.obstacle == nil && time.Since(last.probed) < probeEvery {
 		return stamp(l.send(ctx, calls), false, nil, last.evicting)
 	}
 

@@ -126,7 +126,7 @@ var seenAsPrimary time.Time
 
 // explain makes it final that a client is set to talk to a replica.
 func (s *server) explain(err error) error {
-	if s.deployment.Clustered() || !redis.HasErrorPrefix(err, "READONLY") {
+	if s.deployment.Clustered() || !isReplica(err) {
 		return err
 	}
 	s.replicaSince.CompareAndSwap(nil, new(time.Now()))
@@ -136,6 +136,8 @@ func (s *server) explain(err error) error {
 	return fmt.Errorf("%w: the client reaches only a replica; "+
 		"give it the primary's address, and do not set ReplicaOnly", store.ErrUnsupported)
 }
+
+func isReplica(err error) bool { return redis.HasErrorPrefix(err, "READONLY") }
 
 // checkAlone makes a check in a round trip of its own.
 func (l leg) checkAlone(ctx context.Context, last *status, near string) *status {
