@@ -2,7 +2,7 @@
 //
 //	go run -C bench . [flags] [SUITE...]
 //
-// With no suite it runs "redis"; "all" runs every one. It prints Markdown tables.
+// With no suite it runs "redis"; "all" runs every one but "soak". It prints Markdown tables.
 package main
 
 import (
@@ -33,11 +33,12 @@ func register(name string, suite func(*session)) bool {
 
 // options are the flags.
 type options struct {
-	sample   time.Duration
-	rounds   int
-	rows     *regexp.Regexp
-	oursOnly bool
-	chart    string
+	sample     time.Duration
+	rounds     int
+	rows       *regexp.Regexp
+	oursOnly   bool
+	soakLength time.Duration
+	chart      string
 }
 
 // session is one run of one suite. Its servers stop when the suite returns.
@@ -66,6 +67,7 @@ func run() error {
 		return err
 	})
 	flag.StringVar(&o.chart, "chart", "", "draw the redis suite into this SVG `file`")
+	flag.DurationVar(&o.soakLength, "soak", 10*time.Minute, "length of the soak suite")
 	profile := flag.String("cpuprofile", "", "write a CPU profile to this `file`")
 	flag.Parse()
 	if o.rounds < 1 || o.sample <= 0 {
@@ -77,7 +79,7 @@ func run() error {
 	case len(names) == 0:
 		names = []string{"redis"}
 	case names[0] == "all":
-		names = known
+		names = slices.DeleteFunc(slices.Clone(known), func(name string) bool { return name == soakSuite })
 	}
 	if *profile != "" {
 		file, err := os.Create(*profile)
