@@ -115,7 +115,7 @@ func (s *Store) Break(ctx context.Context, name string, now bool) (bool, error) 
 			for i, r := range holders {
 				keys[i] = r.key
 			}
-			match, args := matching(keys)
+			match, args := db.matching(keys)
 			statement := "UPDATE {table} SET state = 3 WHERE " + match
 			if now {
 				statement = "DELETE FROM {table} WHERE " + match

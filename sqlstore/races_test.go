@@ -137,7 +137,7 @@ func TestATrysRetreatThatArrivesLateDoesNotEndTheGrant(t *testing.T) {
 			asking(r.T, r.rival, blocker)()
 			insert.Release()
 		}()
-		deliverRetreat := r.strand(c, "DELETE FROM")
+		deliverRetreat := r.strand(c, "DELETE ")
 		require.NoError(r, r.rival.Release(r.Context(), blocker, 0))
 		require.True(r, acquire(r.T, r.s, c).Granted())
 		deliverRetreat()

@@ -20,6 +20,10 @@ type session struct {
 	table string
 }
 
+// byKey names the table in a statement that finds rows by key. MySQL would scan
+// a small table, and lock every row on its way.
+func (s session) byKey() string { return s.Pick("{table}", "{table} FORCE INDEX (PRIMARY)", "{table}") }
+
 func (s session) expand(statement string) string {
 	return s.Rebind(strings.ReplaceAll(strings.ReplaceAll(statement, "{table}", s.table), "{now}", s.Now()))
 }
@@ -59,9 +63,12 @@ func anyOf(condition string, n int) string {
 	return "(" + strings.Repeat("("+condition+") OR ", n-1) + "(" + condition + "))"
 }
 
-func matching(keys []key) (condition string, args []any) {
+func (s session) matching(keys []key) (condition string, args []any) {
 	for _, k := range keys {
 		args = append(args, k.args()...)
+	}
+	if s.Dialect == MySQL && len(keys) > 1 { // which it parses and plans faster
+		return "(name, max_holders, id) IN (" + sqldialect.List("(?, ?, ?)", len(keys)) + ")", args
 	}
 	return anyOf(isKey, len(keys)), args
 }
@@ -74,15 +81,26 @@ type view struct {
 
 // read returns the rows in views, and those of keys, as of one moment.
 func (s session) read(views []view, keys []key) ([]row, error) {
-	condition, args := anyOf("name = ? AND max_holders <= ? AND ticket <= ?", len(views)), []any(nil)
+	var whole, args []any
 	for _, v := range views {
-		args = append(args, []byte(v.name), v.limit, v.ticket)
+		if v.limit == store.Unlimited && v.ticket == anyTicket {
+			whole = append(whole, []byte(v.name))
+		} else {
+			args = append(args, []byte(v.name), v.limit, v.ticket)
+		}
+	}
+	var conditions []string
+	if len(args) > 0 {
+		conditions = append(conditions, anyOf("name = ? AND max_holders <= ? AND ticket <= ?", len(views)-len(whole)))
+	}
+	if len(whole) > 0 {
+		conditions, args = append(conditions, "name IN ("+sqldialect.List("?", len(whole))+")"), append(args, whole...)
 	}
 	if len(keys) > 0 {
-		own, ownArgs := matching(keys)
-		condition, args = condition+" OR "+own, append(args, ownArgs...)
+		own, ownArgs := s.matching(keys)
+		conditions, args = append(conditions, own), append(args, ownArgs...)
 	}
-	return query(s, "SELECT "+rowColumns+"{now} FROM {table} WHERE "+condition, args, scanRow)
+	return query(s, "SELECT "+rowColumns+"{now} FROM "+s.byKey()+" WHERE "+strings.Join(conditions, " OR "), args, scanRow)
 }
 
 const insert = "INSERT INTO {table} (name, max_holders, id, state, since, expires, linger, host, pid, label) VALUES "
@@ -133,7 +151,7 @@ func (s session) update(changes []*change, from, to state) (int, error) {
 		args = append(append(args, c.args()...), c.ticket)
 	}
 	// since comes first, because in MySQL an assignment sees those before it.
-	return s.exec("UPDATE {table} SET since = CASE WHEN state = 1 AND ? = 2 THEN {now} ELSE since END, state = ?, "+
+	return s.exec("UPDATE "+s.byKey()+" SET since = CASE WHEN state = 1 AND ? = 2 THEN {now} ELSE since END, state = ?, "+
 		"expires = {now} + CASE id"+strings.Repeat(" WHEN ? THEN ?", len(changes))+" ELSE linger END "+
 		"WHERE "+anyOf(isKey+" AND ticket <= ?", len(changes))+" AND state <= ? AND expires > {now}", append(args, int(from))...)
 }
@@ -164,9 +182,9 @@ func (s session) end(changes []*change, write func() (int, error)) error {
 	}
 	var present []string
 	if len(changes) > 1 {
-		condition, args := matching(keysOf(changes))
+		condition, args := s.matching(keysOf(changes))
 		var err error
-		if present, err = query(s, "SELECT id FROM {table} WHERE "+condition+" AND expires > {now}", args, scanText); err != nil {
+		if present, err = query(s, "SELECT id FROM "+s.byKey()+" WHERE "+condition+" AND expires > {now}", args, scanText); err != nil {
 			return err
 		}
 	}
@@ -209,8 +227,8 @@ const isDead = "expires + linger <= {now}"
 func (s session) delete(keys []key, condition string) (deleted int, err error) {
 	slices.SortFunc(keys, key.compare)
 	for keys := range slices.Chunk(keys, batchSize) {
-		match, args := matching(keys)
-		n, err := s.exec("DELETE FROM {table} WHERE "+match+" AND "+condition, args...)
+		match, args := s.matching(keys)
+		n, err := s.exec(s.Pick("DELETE", "DELETE {table}", "DELETE")+" FROM "+s.byKey()+" WHERE "+match+" AND "+condition, args...)
 		if deleted += n; err != nil {
 			return deleted, err
 		}
