@@ -61,14 +61,16 @@ func TestOnOneServer(t *testing.T) {
 	s := start(t)
 	t.Run("storetest", func(t *testing.T) { storetest.Run(t, s.Harness()) })
 	recipetest.Together(t, map[string]func(*testing.T){
-		"recipe":               s.Run,
-		"Etcdctl":              s.etcdctl,
-		"StoredFormat":         s.storedFormat,
-		"KeysAreUsedAgain":     s.keysAreUsedAgain,
-		"RevokedLeaseIsLost":   s.revokedLeaseIsLost,
-		"ListSpansPages":       s.listSpansPages,
-		"ClosedClientIsFinal":  s.closedClientIsFinal,
-		"EmptyPrefixIsAllowed": s.emptyPrefixIsAllowed,
+		"recipe":                       s.Run,
+		"Etcdctl":                      s.etcdctl,
+		"ForwardedCreateIsBarred":      s.forwardedCreateIsBarred,
+		"ForwardedDeleteSparesTheNext": s.forwardedDeleteSparesTheNext,
+		"StoredFormat":                 s.storedFormat,
+		"KeysAreUsedAgain":             s.keysAreUsedAgain,
+		"RevokedLeaseIsLost":           s.revokedLeaseIsLost,
+		"ListSpansPages":               s.listSpansPages,
+		"ClosedClientIsFinal":          s.closedClientIsFinal,
+		"EmptyPrefixIsAllowed":         s.emptyPrefixIsAllowed,
 	})
 }
 
