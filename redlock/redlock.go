@@ -125,7 +125,7 @@ func (q *quorum) connect(clients []redis.UniversalClient) (err error) {
 		return err
 	}
 	for i, client := range clients {
-		voter, err := redislocks.NewVoter(client, q.Config, redislocks.Hints{Freed: q.waiters.freed, Missed: q.waiters.missed})
+		voter, err := redislocks.NewVoter(client, q.Config, q.clerk, redislocks.Hints{Freed: q.waiters.freed, Missed: q.waiters.missed})
 		q.links = append(q.links, newLink(q, i, voter))
 		if err != nil {
 			return fmt.Errorf("node %d: %w", i+1, err)

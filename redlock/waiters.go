@@ -20,8 +20,8 @@ const (
 	maxSplits = 6
 )
 
-// waiters are the claims that wait for a release. Those of all processes are
-// woken together, so each pauses at random, or they would split the vote.
+// waiters are the claims that wait for a release. Each node wakes one client; when
+// several ask at once and split the vote, each pauses at random.
 type waiters struct {
 	hints atomic.Uint64 // counts announcements
 
@@ -133,7 +133,7 @@ func (ws *waiters) refused(c *store.Claim, wait wait, r refusal) time.Duration {
 	return 0
 }
 
-// wake needs ws.mu. Every node announces a release, and one wake serves for all.
+// wake is for claims that may not be the only ones woken. It needs ws.mu.
 func (ws *waiters) wake(w *waiter) {
 	if w.waking {
 		return
@@ -152,7 +152,11 @@ func (ws *waiters) freed(name string) {
 	defer ws.mu.Unlock()
 	ws.hints.Add(1)
 	for _, w := range ws.byName[name] {
-		ws.wake(w)
+		if len(ws.byName[name]) == 1 || w.claim.Limit > 1 {
+			w.claim.Wake()
+		} else {
+			ws.wake(w)
+		}
 	}
 }
 

@@ -25,7 +25,7 @@ func (n *nodes) start(ctx context.Context, p process, name string) <-chan *holdf
 func TestOnlyAwaitedReleasesAreAnnounced(t *testing.T) {
 	t.Parallel()
 	n := startNodes(t, 3)
-	subscription := n.admins[0].Subscribe(t.Context(), "lock:\xfffree")
+	subscription := n.admins[0].PSubscribe(t.Context(), "lock:*")
 	defer subscription.Close()
 	_, err := subscription.Receive(t.Context())
 	require.NoError(t, err)

@@ -17,7 +17,7 @@ type Clerk struct {
 // NewClerk fails if the configuration cannot work.
 func NewClerk(config Config) (*Clerk, error) {
 	layout, err := newLayout(config.Prefix, false)
-	return &Clerk{layout: layout, interop: config.Interop}, err
+	return &Clerk{layout: layout, terms: termsWriter{channel: config.newChannel()}, interop: config.Interop}, err
 }
 
 // Subject is what a motion is about: a name, and a token's hold on it.

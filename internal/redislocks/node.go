@@ -38,6 +38,16 @@ type Config struct {
 	Interop bool
 }
 
+// newChannel returns the end of a client's channel name, or nothing if it is to poll.
+func (c Config) newChannel() string {
+	if c.Interop {
+		return ""
+	}
+	var id [8]byte
+	_, _ = rand.Read(id[:])
+	return hex.EncodeToString(id[:])
+}
+
 // Node implements [store.Store].
 type Node struct {
 	deployment *redisio.Deployment
@@ -66,11 +76,7 @@ func NewNode(client redis.UniversalClient, config Config) *Node {
 	if n.refusal != nil {
 		n.layout, _ = newLayout("", false)
 	}
-	if !config.Interop {
-		var id [8]byte
-		_, _ = rand.Read(id[:])
-		n.terms.channel = hex.EncodeToString(id[:])
-	}
+	n.terms.channel = config.newChannel()
 	onBatch := func(size int) { n.hooks.Batch(size) }
 	n.acquires = redisio.NewLane(d, batchCodec{}, true, onBatch)
 	n.releases = redisio.NewLane(d, batchCodec{}, false, onBatch)

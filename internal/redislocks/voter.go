@@ -25,9 +25,6 @@ var (
 		"local function batch(proposal)", batchSource, lineSource, voterSource, performSource, "end", voteSource)
 )
 
-// announcements ends the name of the channel on which voters announce releases.
-const announcements = "free"
-
 // NoGrants is the proposal of a sheet that needs no fences.
 const NoGrants = -1
 
@@ -61,10 +58,10 @@ func (h Hints) heard(message string) {
 }
 
 // NewVoter does no I/O. A voter with an error must still be closed.
-func NewVoter(client redis.UniversalClient, config Config, hints Hints) (*Voter, error) {
+func NewVoter(client redis.UniversalClient, config Config, clerk *Clerk, hints Hints) (*Voter, error) {
 	n := NewNode(client, config)
 	hints.prefix = config.Prefix
-	n.inbox = newInbox(client, n.layout.channel(announcements), hints)
+	n.inbox = newInbox(client, n.layout.channel(clerk.terms.channel), hints)
 	if n.deployment.Clustered() {
 		return &Voter{node: n}, fmt.Errorf("%w: a Redlock node must be one server, not a Cluster", store.ErrUnsupported)
 	}
