@@ -2,6 +2,7 @@ package redisio
 
 import (
 	"context"
+	"flag"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -18,7 +19,11 @@ var (
 	read      = NewScript("return redis.call('GET', KEYS[1])")
 )
 
-func init() { logging.Disable() }
+func TestMain(m *testing.M) {
+	logging.Disable()
+	_ = flag.Set("test.parallel", "8") // the tests mostly wait; the command line still overrides it
+	m.Run()
+}
 
 func open(t *testing.T, client redis.UniversalClient, policy Policy) *Deployment {
 	policy.Prefix = prefix
