@@ -34,6 +34,7 @@ type claim struct {
 	terms  terms
 	wake   chan struct{}
 
+	answered instant // when the last Acquire returned
 	due      instant // when to ask again; zero means now
 	failures int32   // in a row
 	inStore  bool    // it may have a place or a grant
@@ -119,6 +120,7 @@ func (r *request) ask(cl *claim) (store.State, error) {
 	}
 
 	state, err := r.client.store.Acquire(ctx, &cl.Claim)
+	cl.answered = r.client.now()
 	cl.hanging = err != nil && ctx.Err() != nil
 	if err == nil {
 		cl.inStore = cl.inStore || cl.Queue || state.Granted()
@@ -128,7 +130,7 @@ func (r *request) ask(cl *claim) (store.State, error) {
 	switch {
 	case cl.hanging:
 		return store.State{}, noAnswer(cl.last.err)
-	case err == nil && state.Granted() && time.Since(state.Since) >= state.TTL-margin(state.TTL):
+	case err == nil && state.Granted() && cl.answered.sub(r.client.instantOf(state.Since)) >= state.TTL-margin(state.TTL):
 		return store.State{}, errStaleGrant
 	default:
 		return state, err
@@ -152,7 +154,7 @@ func (cl *claim) refused(state store.State, err error) {
 		cl.failures++
 		last, pause = verdict{err, retryHint}, backoff(int(cl.failures))
 	}
-	cl.due = cl.client.now().add(pause)
+	cl.due = cl.answered.add(pause)
 	cl.client.mu.Lock()
 	defer cl.client.mu.Unlock()
 	cl.last = last

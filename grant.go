@@ -46,13 +46,13 @@ type grant struct {
 }
 
 // start makes cl a grant. It needs client.mu.
-func (cl *claim) start(state store.State, now instant) *grant {
+func (cl *claim) start(state store.State) *grant {
 	g := &cl.room
 	g.claim, g.holds = cl, g.firstSlot[:0]
 	g.fence, g.lastFence = state.Fence, state.Fence+int64(min(state.Spare, store.FenceBlock-1))
 	g.trust(state)
 	if state.TTL < cl.TTL {
-		g.renewAt = min(g.renewAt, now.add(confirmDelay))
+		g.renewAt = min(g.renewAt, cl.answered.add(confirmDelay))
 	}
 	g.due = g.renewAt
 	cl.client.watchdog.add(g)

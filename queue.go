@@ -121,11 +121,10 @@ func (q *queue) advance() {
 func (q *queue) startTurn(w *waiter, state store.State) (*hold, error) {
 	q.client.mu.Lock()
 	defer q.client.mu.Unlock()
-	now := q.client.now()
-	g := q.claim.start(state, now)
+	g := q.claim.start(state)
 	g.queue = q
 	q.claim, q.pursuer = nil, nil
-	q.turn, q.turnEnds = g, now.add(turnLength)
+	q.turn, q.turnEnds = g, g.answered.add(turnLength)
 	if !q.handOver(g, g.fence) {
 		g.retire()
 		g.releaseLater()

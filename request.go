@@ -149,7 +149,7 @@ func (r *request) acquire(name string) (*hold, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return claim.start(state, c.now()).newHold(state.Fence, r.terms.limit), nil
+	return claim.start(state).newHold(state.Fence, r.terms.limit), nil
 }
 
 func (r *request) asTry() *request {

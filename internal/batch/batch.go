@@ -111,7 +111,10 @@ func (b *Batcher[T]) add(item T) *group[T] {
 	}
 	g := b.groups[len(b.groups)-1]
 	g.items = append(g.items, item)
-	b.dispatch()
+	// In between, only time can make the group due, and the timer sees to that.
+	if size := len(g.items); size == 1 || size == b.config.Enough {
+		b.dispatch()
+	}
 	return g
 }
 
