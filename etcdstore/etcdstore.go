@@ -52,7 +52,7 @@ type backend struct {
 	hooks  store.Hooks
 	leases *recipe.Sessions[*lease]
 	writes *batch.Batcher[*write]
-	// ctx is the parent of the watches, and ends at Close.
+	// ctx is the parent of work that outlasts a call, and ends at Close.
 	ctx    context.Context
 	cancel context.CancelFunc
 }

@@ -14,6 +14,10 @@ import (
 	"github.com/holdfast-lock/holdfast/store"
 )
 
+// shortKeep is the Keep below which whole seconds are too coarse. The process then
+// ends the lease on time, if it is still there.
+const shortKeep = time.Minute
+
 var (
 	errDeleted = fmt.Errorf("%w: its etcd key is gone", store.ErrLost)
 	errBroken  = fmt.Errorf("%w: it was broken", store.ErrLost)
@@ -180,7 +184,7 @@ func retryIfLost(err error) error {
 	return err
 }
 
-// revoke ends a lease of the key's own that it has left. It would lapse anyway.
+// revoke ends a lease of the key's own. If that fails, it lapses.
 func (t *ticket) revoke(ctx context.Context, l *lease) {
 	_, _ = request(ctx, t.backend, time.Second, func(ctx context.Context) (*clientv3.LeaseRevokeResponse, error) {
 		return t.client.Revoke(ctx, l.id)
@@ -201,7 +205,12 @@ func (t *ticket) Leave(ctx context.Context, keep time.Duration) error {
 		if t.claim.Keep == 0 {
 			t.origin.retired.Store(true) // the key stays, and must not be used again
 		}
-		return t.pin(ctx, keep, true)
+		end := time.Now().Add(keep)
+		err := t.pin(ctx, keep, true)
+		if err == nil && keep < shortKeep {
+			time.AfterFunc(time.Until(end), func() { t.revoke(t.ctx, t.lease) })
+		}
+		return err
 	}
 	w := &write{lease: t.origin, ops: []clientv3.Op{clientv3.OpDelete(t.key)}}
 	if err := t.submit(ctx, w); err != nil {
