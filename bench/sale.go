@@ -79,8 +79,8 @@ func (s *session) crowd(n int, f func(worker, i int) error) time.Duration {
 	return time.Since(started)
 }
 
-func (s *session) fill(st stall, orders int) time.Duration {
-	return s.crowd(orders, func(int, int) error { _, err := st.buy(s.ctx); return err })
+func (s *session) fill(st stall, orders int) {
+	s.crowd(orders, func(int, int) error { _, err := st.buy(s.ctx); return err })
 }
 
 func (s *session) salePurchases() {
