@@ -214,3 +214,31 @@ func TestALowerTicketIsNeverOverlooked(t *testing.T) {
 		}
 	})
 }
+
+// MySQL reads its clock before it waits for a row, so any renewal can be such a one.
+func TestARenewalThatArrivesLateDoesNotShortenTheGrant(t *testing.T) {
+	eachRace(t, func(r race) {
+		c := newClaim("x", 1, true)
+		require.True(r, acquire(r.T, r.s, c).Granted())
+		trap := r.proxy.StrandRequest("UPDATE holdfast_locks")
+		_, err := r.s.Renew(r.Context(), c, c.TTL, 0)
+		require.ErrorIs(r, err, store.ErrUnavailable)
+		_, err = r.s.Renew(r.Context(), c, time.Hour, 0)
+		require.NoError(r, err)
+		trap.Release()
+		<-trap.Done()
+		require.Greater(r, r.holders()[0].Left, time.Hour/2)
+	})
+}
+
+// Under AtLeast every renewal aims at one moment, and MySQL does not count a row that stays as it was.
+func TestARenewalToTheSameExpiryIsNoLoss(t *testing.T) {
+	t.Parallel()
+	const stoppedClock = "?timestamp=1800000000"
+	s, c := bare(t, testserver.SharedMariaDB(t).NewDatabase(t)+stoppedClock), newClaim("x", 1, true)
+	require.True(t, acquire(t, s, c).Granted())
+	for range 2 {
+		_, err := s.Renew(t.Context(), c, c.TTL, time.Hour)
+		require.NoError(t, err)
+	}
+}

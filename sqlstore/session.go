@@ -150,10 +150,15 @@ func (s session) update(changes []*change, from, to state) (int, error) {
 	for _, c := range changes {
 		args = append(append(args, c.args()...), c.ticket)
 	}
+	expires := "{now} + CASE id" + strings.Repeat(" WHEN ? THEN ?", len(changes)) + " ELSE linger END"
+	if to == held {
+		// A grant only grows: MySQL reads its clock before it waits for a row, so this
+		// may follow a later renewal. And it always grows, or MySQL would not count the row.
+		expires = s.Greatest("expires + 1", expires)
+	}
 	// since comes first, because in MySQL an assignment sees those before it.
 	return s.exec("UPDATE "+s.byKey()+" SET since = CASE WHEN state = 1 AND ? = 2 THEN {now} ELSE since END, state = ?, "+
-		"expires = {now} + CASE id"+strings.Repeat(" WHEN ? THEN ?", len(changes))+" ELSE linger END "+
-		"WHERE "+anyOf(isKey+" AND ticket <= ?", len(changes))+" AND state <= ? AND expires > {now}", append(args, int(from))...)
+		"expires = "+expires+" WHERE "+anyOf(isKey+" AND ticket <= ?", len(changes))+" AND state <= ? AND expires > {now}", append(args, int(from))...)
 }
 
 // prolong gives rows their leases, in state to, and fails the other changes with ErrLost.
