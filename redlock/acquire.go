@@ -4,10 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"time"
 
 	"github.com/holdfast-lock/holdfast/store"
 )
+
+// trySplits is how often a claim that does not wait votes again after a split vote.
+const trySplits = 4
 
 var errFenceLost = store.Unavailable(errors.New("the grant ended before its fence was recorded"))
 
@@ -26,7 +30,25 @@ func (q *quorum) Acquire(ctx context.Context, c *store.Claim) (store.State, erro
 			return store.State{Retry: wait.pause}, nil
 		}
 	}
+	state, err := q.vote(ctx, c, wait)
+	// If tries that split a vote all gave up, a free name would go to none of them.
+	for splits := 0; !c.Queue && state.Retry > 0 && splits < trySplits; splits++ {
+		select {
+		case <-time.After(rand.N(min(state.Retry<<splits, 2*poll))):
+		case <-ctx.Done():
+			return state, nil
+		}
+		again, err := q.vote(ctx, c, wait)
+		if err != nil {
+			break // the refusal stands
+		}
+		state = again
+	}
+	return state, err
+}
 
+// vote asks the nodes once. A claim that does not wait gets a Retry only if the vote was split.
+func (q *quorum) vote(ctx context.Context, c *store.Claim, wait wait) (store.State, error) {
 	t := &ticket{Subject: q.clerk.Subject(c.Name, q.tickets.newToken(), c.Terms), claim: c}
 	t.vote = motion{Motion: t.Acquire(max(c.TTL, c.Keep), c.Queue), purpose: toPlant, ticket: t}
 	// A waiter loses nothing by a needless "busy", and keeps others out while it is undecided.
@@ -131,6 +153,8 @@ func (q *quorum) lose(ctx context.Context, t *ticket, votes tally, wait wait) st
 	state := store.State{Left: left}
 	if t.claim.Queue {
 		state.Retry = q.retry(t.claim, wait, refusal{held, votes.foreign, left, time.Since(t.vote.round.started)})
+	} else if !held {
+		state.Retry = window(time.Since(t.vote.round.started))
 	}
 	// While the name is held, waking the other waiters would only keep them all busy.
 	q.rollBack(ctx, t, held)

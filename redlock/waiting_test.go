@@ -107,3 +107,22 @@ func TestNoProcessStarves(t *testing.T) {
 	}
 	require.NoError(t, group.Wait())
 }
+
+// With a node down, two tries at one moment can each take one of the others.
+// If both gave up, a job that runs on several hosts would run on none.
+func TestTryOutlastsASplitVote(t *testing.T) {
+	t.Parallel()
+	n := startNodes(t, 3)
+	p := n.process(mature).without(2)
+	require.NoError(t, n.admins[1].Set(t.Context(), "lock:x", "a rival's vote", 0).Err())
+	rollBack := p.proxies[0].DelayRequest("$7\r\nrelease\r\n")
+	result := make(chan error, 1)
+	go func() {
+		_, err := p.TryLock(t.Context(), "x")
+		result <- err
+	}()
+	<-rollBack.Sprung()
+	require.NoError(t, n.admins[1].Del(t.Context(), "lock:x").Err())
+	rollBack.Release()
+	require.NoError(t, <-result)
+}
