@@ -24,11 +24,12 @@ func (l *Lease) Context() context.Context {
 func (l *Lease) Bind(ctx context.Context) context.Context {
 	c, bound := l.client, l.newContext(ctx)
 	c.mu.Lock()
-	if l.ended != nil {
+	switch {
+	case l.ended != nil:
 		bound.cancel(l.ended)
-	} else if l.bound == nil {
+	case l.bound == nil:
 		l.bound = map[*leaseContext]struct{}{bound: {}}
-	} else {
+	default:
 		l.bound[bound] = struct{}{}
 	}
 	c.mu.Unlock()

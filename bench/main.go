@@ -26,9 +26,10 @@ import (
 // suites is filled by the file of each suite, through register.
 var suites = map[string]func(*session){}
 
-func register(name string, suite func(*session)) bool {
+// register has a result so that it can run as a variable's initializer.
+func register(name string, suite func(*session)) struct{} {
 	suites[name] = suite
-	return true
+	return struct{}{}
 }
 
 // options are the flags.

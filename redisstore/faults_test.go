@@ -50,22 +50,22 @@ func (s scene) await(what string, condition func() bool) {
 	})
 }
 
-func (s scene) awaitWaiters(name string, count int) {
+func (s scene) awaitWaiters(count int) {
 	s.Helper()
 	s.await("the waiters", func() bool {
-		entry, err := s.rival.Inspect(s.ctx, name)
+		entry, err := s.rival.Inspect(s.ctx, "x")
 		return err == nil && len(entry.Waiters) == count
 	})
 }
 
-// enqueue starts a Lock and returns once it is the last of that many waiters.
-func (s scene) enqueue(client *holdfast.Client, name string, waiters int, options ...holdfast.Option) <-chan *holdfast.Lease {
+// enqueue starts a Lock of "x" and returns once it is the last of that many waiters.
+func (s scene) enqueue(client *holdfast.Client, waiters int, options ...holdfast.Option) <-chan *holdfast.Lease {
 	granted := make(chan *holdfast.Lease, 1)
 	go func() {
-		lease, _ := client.Lock(s.ctx, name, options...) // nil if the test ends first
+		lease, _ := client.Lock(s.ctx, "x", options...) // nil if the test ends first
 		granted <- lease
 	}()
-	s.awaitWaiters(name, waiters)
+	s.awaitWaiters(waiters)
 	return granted
 }
 
@@ -115,7 +115,7 @@ func TestLostReplyToAnUnlockIsNoLossAndSparesTheNextHolder(t *testing.T) {
 	outer := lockPatiently(t, s.client, "x")
 	inner, err := s.client.Lock(outer.Context(), "x")
 	require.NoError(t, err)
-	waiting := s.enqueue(s.rival, "x", 1)
+	waiting := s.enqueue(s.rival, 1)
 
 	trap := s.proxy.DropReply("release")
 	require.NoError(t, inner.Unlock(s.ctx))

@@ -84,9 +84,9 @@ func TestFrozenWaitersWithLongTTLsDelayTheLineBySeconds(t *testing.T) {
 	lease := lockPatiently(t, s.rival, "x")
 	const frozen = 20
 	for i := range frozen {
-		s.enqueue(s.client, "x", i+1, holdfast.StrictOrder(), holdfast.TTL(time.Hour), holdfast.AtLeast(time.Hour))
+		s.enqueue(s.client, i+1, holdfast.StrictOrder(), holdfast.TTL(time.Hour), holdfast.AtLeast(time.Hour))
 	}
-	waiting := s.enqueue(s.rival, "x", frozen+1, holdfast.StrictOrder())
+	waiting := s.enqueue(s.rival, frozen+1, holdfast.StrictOrder())
 	require.Positive(t, s.admin.PTTL(s.ctx, "lock:x\xff").Val(), "a line must expire")
 	s.proxy.Freeze()
 	defer s.proxy.Refuse()
@@ -175,7 +175,7 @@ func TestLongLineOfReadersIsAdmittedInSteps(t *testing.T) {
 			return err
 		})
 	}
-	s.awaitWaiters("x", readers)
+	s.awaitWaiters(readers)
 	require.NoError(t, writer.Unlock(s.ctx))
 	require.NoError(t, group.Wait())
 	entry, err := s.rival.Inspect(s.ctx, "x")

@@ -40,7 +40,7 @@ func TestHandWrittenSetNXAndHoldfastExcludeEachOther(t *testing.T) {
 	_, err = s.client.Break(s.ctx, "x")
 	require.ErrorIs(t, err, holdfast.ErrUnsupported)
 
-	waiting := s.enqueue(s.client, "x", 1)
+	waiting := s.enqueue(s.client, 1)
 	require.NoError(t, s.admin.Del(s.ctx, "lock:x").Err())
 	lease := <-waiting
 	require.NoError(t, s.admin.Set(s.ctx, "lock:x", "token", 0).Err())
@@ -126,7 +126,7 @@ func TestWaitersPollOnlyWithoutChannelRights(t *testing.T) {
 			defer waiter.Close()
 			for range 3 {
 				lease := lockPatiently(t, holder, "x")
-				waiting := s.enqueue(waiter, "x", 1)
+				waiting := s.enqueue(waiter, 1)
 				s.await("the waiter to learn whether messages come", func() bool {
 					return log.count.Load() > 0 || test.warnings == 0 && s.calls("publish") > 0
 				})

@@ -11,15 +11,13 @@ import (
 )
 
 var (
-	//go:embed lone.lua
-	loneSource string
 	//go:embed batch.lua
 	batchSource string
 	//go:embed line.lua
 	lineSource string
 	//go:embed perform.lua
 	performSource string
-	batchScript   = redisio.NewScript(loneSource, "local proposal", batchSource, lineSource, performSource)
+	batchScript   = redisio.NewScript("local proposal", batchSource, lineSource, performSource)
 
 	errBadReply = errors.New("holdfast: Redis sent a reply that no script of ours makes")
 )
@@ -121,12 +119,6 @@ func (batchCodec) Decode(ops []*op, result redisio.Result) {
 
 func decodeBatch(ops []*op, batch *batchResult) bool {
 	const header, answerSize = 3, 4
-	if last, lone := batch.Reply.(int64); lone && len(ops) == 1 {
-		if o := ops[0]; o.verb == verbAcquire {
-			o.status, o.x, o.y = statusGranted, last-store.FenceBlock+1, store.FenceBlock-1
-		}
-		return true
-	}
 	reply, _ := batch.Reply.([]any)
 	if len(reply) < header || (len(reply)-header)%answerSize != 0 {
 		return false
