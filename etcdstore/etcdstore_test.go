@@ -65,6 +65,7 @@ func TestOnOneServer(t *testing.T) {
 		"Etcdctl":                      s.etcdctl,
 		"ForwardedCreateIsBarred":      s.forwardedCreateIsBarred,
 		"ForwardedDeleteSparesTheNext": s.forwardedDeleteSparesTheNext,
+		"FullQuotaLeavesNoGhost":       s.fullQuotaLeavesNoGhost,
 		"StoredFormat":                 s.storedFormat,
 		"KeysAreUsedAgain":             s.keysAreUsedAgain,
 		"RevokedLeaseIsLost":           s.revokedLeaseIsLost,

@@ -64,8 +64,8 @@ func (b *backend) reachable(ctx context.Context) error {
 	return nil
 }
 
-// transient reports whether time may cure err. After any other error, the
-// request is known to have had no effect.
+// transient reports whether time may cure err. After any other error but a
+// full quota, the request is known to have had no effect.
 func transient(err error) bool {
 	if errors.Is(err, rpctypes.ErrTooManyRequests) || errors.Is(err, rpctypes.ErrInvalidAuthToken) || errors.Is(err, rpctypes.ErrAuthOldRevision) {
 		return true

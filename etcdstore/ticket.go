@@ -36,6 +36,8 @@ type ticket struct {
 	created int64 // the key's revision, once it is known to exist
 	// stray means that a Join went unanswered, and may arrive at any time.
 	stray bool
+	// unsure means that a Join was refused, but may have created the key.
+	unsure bool
 	// lease holds the key, unless it is nil: then a move went unanswered.
 	lease *lease
 	// pinned means that the lease is the key's own, made to cover a Keep.
@@ -76,6 +78,7 @@ func (t *ticket) Join(ctx context.Context, ifEmpty bool) ([]recipe.Node, error) 
 	}
 	w := &write{name: t.claim.Name, lease: t.origin, ops: []clientv3.Op{put, clientv3.OpGet(t.dir, clientv3.WithPrefix())}}
 	if err := t.submit(ctx, w); err != nil {
+		t.unsure = w.overQuota
 		if t.stray = unanswered(w.err); t.stray {
 			t.origin.retired.Store(true)
 		}
@@ -199,7 +202,7 @@ func (t *ticket) Leave(ctx context.Context, keep time.Duration) error {
 	switch {
 	case t.stray:
 		return t.void(ctx)
-	case t.created == 0:
+	case t.created == 0 && !t.unsure:
 		return nil
 	case keep > 0:
 		if t.claim.Keep == 0 {
@@ -222,7 +225,7 @@ func (t *ticket) Leave(ctx context.Context, keep time.Duration) error {
 	if t.pinned {
 		t.revoke(ctx, t.lease)
 	}
-	if w.replies[0].GetResponseDeleteRange().Deleted == 0 {
+	if w.replies[0].GetResponseDeleteRange().Deleted == 0 && !w.overQuota {
 		return errDeleted
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/holdfast-lock/holdfast/internal/recipe"
@@ -25,6 +26,9 @@ type write struct {
 
 	replies []*pb.ResponseOp
 	err     error
+	// overQuota means that a send failed for want of space. etcd applies the
+	// transaction that fills its quota, and reports that failure all the same.
+	overQuota bool
 }
 
 func (w *write) Joins() string { return w.name }
@@ -63,6 +67,11 @@ func (b *backend) commit(ctx context.Context, writes []*write) (innocent []*writ
 	reply, err := b.txn(ctx, timeout, conditions, ops...)
 	if err == nil && !reply.Succeeded {
 		err = errVoid
+	}
+	if errors.Is(err, rpctypes.ErrNoSpace) {
+		for _, w := range writes {
+			w.overQuota = true
+		}
 	}
 	if err != nil && len(writes) > 1 && !unanswered(err) {
 		return writes
