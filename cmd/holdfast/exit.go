@@ -118,7 +118,7 @@ func report(command *cobra.Command, err error) int {
 	}
 	message := strings.ReplaceAll(withoutPasswords(err.Error()), "holdfast: ", "")
 	for line := range strings.SplitSeq(message, "\n") {
-		command.PrintErrln("holdfast:", printable(line))
+		command.PrintErrln("holdfast:", printable(strings.TrimLeft(line, "\t"))) // pgx indents each attempt
 	}
 	if exit.code == exitUsage {
 		command.PrintErrf("See %q.\n", command.CommandPath()+" --help")

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"os"
 	"os/signal"
@@ -67,6 +68,12 @@ func TestMisplacedURLKeepsItsPasswordSecret(t *testing.T) {
 		require.Contains(t, got.stderr, "host")
 		require.NotContains(t, got.stderr, "cret")
 	}
+}
+
+func TestIndentedErrorLinesStayPlainText(t *testing.T) {
+	var stderr strings.Builder
+	report(newRootCommand(io.Discard, &stderr), exitWith(exitUnavailable, errors.New("failed:\n\tone\n\ttwo")))
+	require.Equal(t, "holdfast: failed:\nholdfast: one\nholdfast: two\n", stderr.String())
 }
 
 func TestHelpDoesNotShowTheStore(t *testing.T) {
