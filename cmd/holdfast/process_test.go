@@ -79,6 +79,14 @@ func (p *process) requireExit(code int) result {
 	return got
 }
 
+// checkExit is requireExit for an attempt that may be made again.
+func (p *process) checkExit(code int) error {
+	if got := p.wait(); got.code != code {
+		return fmt.Errorf("exit status %d, not %d: %s", got.code, code, got.stderr)
+	}
+	return nil
+}
+
 func (p *process) read(name string) string {
 	text, _ := os.ReadFile(filepath.Join(p.dir, name)) // it may not be there yet
 	return string(text)
@@ -107,14 +115,14 @@ func (p *process) awaitPIDs(names ...string) (pids []int) {
 	return pids
 }
 
-func requireGone(t *testing.T, pids []int) {
-	t.Helper()
+func checkGone(pids []int) (err error) {
 	for _, pid := range pids {
-		if err := syscall.Kill(pid, 0); !errors.Is(err, syscall.ESRCH) {
+		if !errors.Is(syscall.Kill(pid, 0), syscall.ESRCH) {
 			_ = syscall.Kill(pid, syscall.SIGKILL)
-			t.Errorf("process %d was still there", pid)
+			err = errors.Join(err, fmt.Errorf("process %d was still there", pid))
 		}
 	}
+	return err
 }
 
 func awaitWaiter(t *testing.T, locks *holdfast.Client) {

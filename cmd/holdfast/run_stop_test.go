@@ -3,6 +3,8 @@
 package main
 
 import (
+	"errors"
+	"fmt"
 	"runtime"
 	"syscall"
 	"testing"
@@ -22,6 +24,14 @@ func stubborn() (script string, pidFiles []string) {
 		pidFiles = append(pidFiles, "daemon")
 	}
 	return script + `trap 'echo >term' TERM; `, pidFiles
+}
+
+// checkTERM checks whether a stubborn script has had TERM.
+func (p *process) checkTERM(want bool) error {
+	if got := p.read("term") != ""; got != want {
+		return fmt.Errorf("the command had TERM: %t, not %t", got, want)
+	}
+	return nil
 }
 
 func TestCommandIsGoneBeforeARivalGetsIn(t *testing.T) {
@@ -48,22 +58,31 @@ func TestCommandIsGoneBeforeARivalGetsIn(t *testing.T) {
 			_ = syscall.Kill(s.awaitPIDs("guard")[0], syscall.SIGSTOP)
 			s.proxy.Freeze()
 		}, code: exitLost, noTERM: true},
+		"guard frozen with its socket full": {fault: func(s scene) {
+			_ = syscall.Kill(s.awaitPIDs("guard")[0], syscall.SIGSTOP)
+			for range 1000 { // each is a message to the guard, unless they come too close together
+				_ = s.cmd.Process.Signal(syscall.SIGUSR1)
+				time.Sleep(100 * time.Microsecond)
+			}
+			s.proxy.Freeze()
+		}, code: exitLost, noTERM: true},
 	} {
 		// These mostly wait, so they all run at once, which t.Parallel would not allow.
 		defer inBackground(t, name, func(t *testing.T) {
-			s := startLockStore(t)
-			proxy := faultproxy.Start(t, s.Addr)
-			script, pidFiles := stubborn()
-			p := runScript(t, "redis://"+proxy.Addr, "--ttl 6s --grace 2s "+c.flags, script+`echo $PPID >guard; `+untilDone)
-			pids := p.awaitPIDs(pidFiles...)
+			requireUnlessStalled(t, func() error {
+				s := startLockStore(t)
+				proxy := faultproxy.Start(t, s.Addr)
+				script, pidFiles := stubborn()
+				p := runScript(t, "redis://"+proxy.Addr, "--ttl 6s --grace 2s "+c.flags, script+`trap "" USR1; echo $PPID >guard; `+untilDone)
+				pids := p.awaitPIDs(pidFiles...)
 
-			c.fault(scene{s, p, proxy})
-			s.lock(t, "job")
-			requireGone(t, pids)
-			require.Equal(t, c.noTERM, p.read("term") == "")
-			proxy.Heal()
-			_ = p.cmd.Process.Signal(syscall.SIGCONT) // it may have exited
-			p.requireExit(c.code)
+				c.fault(scene{s, p, proxy})
+				s.lock(t, "job")
+				err := errors.Join(checkGone(pids), p.checkTERM(!c.noTERM))
+				proxy.Heal()
+				_ = p.cmd.Process.Signal(syscall.SIGCONT) // it may have exited
+				return errors.Join(err, p.checkExit(c.code))
+			})
 		})()
 	}
 }
@@ -80,17 +99,21 @@ func inBackground(t *testing.T, name string, test func(*testing.T)) (wait func()
 
 func TestDeletedKeyBringsTERMThenKILLAfterTheGrace(t *testing.T) {
 	t.Parallel()
-	s := startLockStore(t)
-	script, pidFiles := stubborn()
-	p := runScript(t, s.url, "--ttl 6s --grace 2s", script+untilDone)
-	pids := p.awaitPIDs(pidFiles...)
+	requireUnlessStalled(t, func() error {
+		s := startLockStore(t)
+		script, pidFiles := stubborn()
+		p := runScript(t, s.url, "--ttl 6s --grace 2s", script+untilDone)
+		pids := p.awaitPIDs(pidFiles...)
 
-	deleted := time.Now()
-	require.NoError(t, s.Client().Del(t.Context(), "lock:job").Err())
-	require.Contains(t, p.requireExit(exitLost).stderr, "lock lost")
-	require.GreaterOrEqual(t, time.Since(deleted), 2*time.Second)
-	require.NotEmpty(t, p.read("term"))
-	requireGone(t, pids)
+		deleted := time.Now()
+		require.NoError(t, s.Client().Del(t.Context(), "lock:job").Err())
+		require.Contains(t, p.requireExit(exitLost).stderr, "lock lost")
+		require.NoError(t, checkGone(pids))
+		if took := time.Since(deleted); took < 2*time.Second {
+			return fmt.Errorf("the command was gone after %v", took)
+		}
+		return p.checkTERM(true)
+	})
 }
 
 func TestLossIsReportedEvenIfTheCommandSucceeds(t *testing.T) {
@@ -111,6 +134,6 @@ func TestNoGrandchildOutlivesTheRelease(t *testing.T) {
 	pids := p.awaitPIDs(pidFiles...)
 	p.create("done")
 	s.lock(t, "job")
-	requireGone(t, pids)
+	require.NoError(t, checkGone(pids))
 	p.requireExit(7)
 }

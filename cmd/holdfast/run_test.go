@@ -3,6 +3,7 @@
 package main
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -104,7 +105,8 @@ func TestRunOnABusyLock(t *testing.T) {
 		require.Empty(t, got.stdout)
 	}
 	require.Equal(t, result{}, runScript(t, s.url, "--no-wait --busy-exit-code 0", "echo ran").wait())
-	runScript(t, s.url, "--wait 2s", "true").requireExit(exitBusy)
+	// A last request that goes unanswered would make it "unavailable".
+	requireUnlessStalled(t, func() error { return runScript(t, s.url, "--wait 2s", "true").checkExit(exitBusy) })
 	runScript(t, s.url, "--no-wait --shared", "true").requireExit(0)
 	runScript(t, s.url, "--no-wait --limit 2", "true").requireExit(0)
 
@@ -183,14 +185,15 @@ func TestSignalsReachTheCommandWhichKeepsTheLock(t *testing.T) {
 
 func TestHealthyCommandIsNeverSignalled(t *testing.T) {
 	t.Parallel()
-	s := startLockStore(t)
-	lease := s.lock(t, "job")
-	renewed := newProcess(t, s.url, "run", "--ttl", "4s", "other", "--", "sleep", "5").start()
-	// A hand-over soon after the waiter has subscribed comes with less time than the grace.
-	handedOver, rdb := runScript(t, s.url, "--ttl 1m", "sleep 4"), s.Client()
-	require.Eventually(t, func() bool { return len(rdb.PubSubChannels(t.Context(), "*").Val()) > 0 }, patience, time.Millisecond)
-	time.Sleep(3 * time.Millisecond)
-	require.NoError(t, lease.Unlock(t.Context()))
-	handedOver.requireExit(0)
-	renewed.requireExit(0)
+	requireUnlessStalled(t, func() error {
+		s := startLockStore(t)
+		lease := s.lock(t, "job")
+		renewed := newProcess(t, s.url, "run", "--ttl", "4s", "other", "--", "sleep", "5").start()
+		// A hand-over soon after the waiter has subscribed comes with less time than the grace.
+		handedOver, rdb := runScript(t, s.url, "--ttl 1m", "sleep 4"), s.Client()
+		require.Eventually(t, func() bool { return len(rdb.PubSubChannels(t.Context(), "*").Val()) > 0 }, patience, time.Millisecond)
+		time.Sleep(3 * time.Millisecond)
+		require.NoError(t, lease.Unlock(t.Context()))
+		return errors.Join(handedOver.checkExit(0), renewed.checkExit(0))
+	})
 }

@@ -67,28 +67,36 @@ func (h *holder) supervise(path string) (code int, err error) {
 				return codeSignal + int(s.(syscall.Signal)), nil
 			}
 			h.terminal.forwarded(s)
-			h.guard.send(order{Signal: s.(syscall.Signal)})
+			h.tell(order{Signal: s.(syscall.Signal)})
 		case <-lost:
 			lost = nil
-			h.guard.send(order{Stop: true})
+			h.tell(order{Stop: true})
 		case <-time.After(h.deadline.nextLook(clock())):
-			if time.Now().After(h.lease.Until()) { // the guard should have finished by now
-				return 0, h.killCommand(h.lossError())
-			}
-			if h.deadline != (deadline{}) && h.replan() {
-				h.guard.send(order{Deadline: h.deadline})
-			}
+		}
+		// This follows every event, since a stream of them keeps the timer from firing.
+		if time.Now().After(h.lease.Until()) { // the guard should have finished by now
+			return 0, h.killCommand(h.lossError())
+		}
+		if h.deadline != (deadline{}) && h.replan() {
+			h.tell(order{Deadline: h.deadline})
 		}
 	}
 }
 
+// tell gives up when the lease ends. A guard that hangs lets its socket fill, and
+// the holder must then be free to kill the command.
+func (h *holder) tell(o order) {
+	_ = h.guard.socket.SetWriteDeadline(h.lease.Until()) // fails only once the socket is closed
+	h.guard.send(o)
+}
+
 func (h *holder) start(path string) {
 	if h.lease.Context().Err() != nil {
-		h.guard.send(order{Stop: true})
+		h.tell(order{Stop: true})
 		return
 	}
 	h.replan()
-	h.guard.send(order{Deadline: h.deadline, Start: &launch{
+	h.tell(order{Deadline: h.deadline, Start: &launch{
 		Path: path, Args: h.job.Command, Env: environment(h.lease), Grace: h.job.Grace, Foreground: h.terminal.lendAtStart(),
 	}})
 }

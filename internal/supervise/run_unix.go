@@ -78,6 +78,9 @@ func (h *holder) untilSignal(parent context.Context) (context.Context, func() sy
 		select {
 		case s = <-h.signals:
 		case <-stop:
+			// A signal may have ended parent before it reached h.signals. Notify
+			// waits until it has gone to every channel.
+			catch(h.signals)
 			if len(h.signals) == 0 {
 				return
 			}
