@@ -14,7 +14,12 @@ import (
 
 func (q *quorum) Inspect(ctx context.Context, name string) (store.Entry, error) {
 	holders, silent, err := q.survey(ctx, func(ctx context.Context, voter *redislocks.Voter) ([]store.Entry, error) {
+		ctx, cancel := context.WithTimeout(ctx, q.timeout)
+		defer cancel()
 		entry, err := voter.Inspect(ctx, name)
+		if err != nil && ctx.Err() != nil {
+			err = errSilent
+		}
 		return []store.Entry{entry}, err
 	})
 	if err != nil {

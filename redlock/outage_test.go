@@ -102,3 +102,13 @@ func TestCloseReleasesOnEveryNode(t *testing.T) {
 	require.NoError(t, p.Close())
 	require.Empty(t, n.keys(t, "lock:x"))
 }
+
+func TestInspectGivesUpOnSilentNodes(t *testing.T) {
+	t.Parallel()
+	p := startNodes(t, 1).process(redlock.NodeTimeout(50 * time.Millisecond))
+	p.proxies[0].Freeze()
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+	defer cancel()
+	_, err := p.Inspect(ctx, "x")
+	require.ErrorIs(t, err, holdfast.ErrUnavailable)
+}

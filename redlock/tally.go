@@ -86,8 +86,8 @@ func (t tally) confirmationDecided() bool {
 	return t.isMajority(t.yes) || t.lost() || !t.isMajority(t.yes|t.awaited) && !t.blocks(t.gone|t.unasked|t.awaited)
 }
 
-// holder reports whether one party refused the motion on enough nodes to block
-// every vote, and how long it lasts on the first of them. Otherwise the vote was split.
+// holder reports whether one party refused the motion on a majority,
+// and how long it lasts on the first of them. Otherwise the vote was split.
 func (m *motion) holder(t tally) (held bool, left time.Duration) {
 	for node := range t.nodes {
 		if !t.busy.has(node) {
@@ -99,7 +99,7 @@ func (m *motion) holder(t tally) (held bool, left time.Duration) {
 				same |= 1 << other
 			}
 		}
-		if left = vote.Left; t.blocks(same) {
+		if left = vote.Left; t.isMajority(same) {
 			return true, left
 		}
 	}

@@ -108,21 +108,27 @@ func TestNoProcessStarves(t *testing.T) {
 	require.NoError(t, group.Wait())
 }
 
-// With a node down, two tries at one moment can each take one of the others.
+// With a node down, or an even number, two tries at one moment can each take half.
 // If both gave up, a job that runs on several hosts would run on none.
 func TestTryOutlastsASplitVote(t *testing.T) {
 	t.Parallel()
-	n := startNodes(t, 3)
-	p := n.process(mature).without(2)
-	require.NoError(t, n.admins[1].Set(t.Context(), "lock:x", "a rival's vote", 0).Err())
-	rollBack := p.proxies[0].DelayRequest("$7\r\nrelease\r\n")
-	result := make(chan error, 1)
-	go func() {
-		_, err := p.TryLock(t.Context(), "x")
-		result <- err
-	}()
-	<-rollBack.Sprung()
-	require.NoError(t, n.admins[1].Del(t.Context(), "lock:x").Err())
-	rollBack.Release()
-	require.NoError(t, <-result)
+	for count, down := range map[int][]int{2: nil, 3: {2}} {
+		n := startNodes(t, count)
+		p := n.process(mature).without(down...)
+		require.NoError(t, n.admins[1].Set(t.Context(), "lock:x", "a rival's vote", 0).Err())
+		rollBack := p.proxies[0].DelayRequest("$7\r\nrelease\r\n")
+		result := make(chan error, 1)
+		go func() {
+			_, err := p.TryLock(t.Context(), "x")
+			result <- err
+		}()
+		select {
+		case <-rollBack.Sprung():
+		case err := <-result:
+			t.Fatalf("%d nodes: the split was not noticed: %v", count, err)
+		}
+		require.NoError(t, n.admins[1].Del(t.Context(), "lock:x").Err())
+		rollBack.Release()
+		require.NoError(t, <-result)
+	}
 }
