@@ -54,7 +54,9 @@ func Prefix(p string) Option { return func(g *Guard) { g.prefix = p } }
 func New(rdb redis.UniversalClient, options ...Option) *Guard {
 	g := &Guard{prefix: "fence:"}
 	for _, option := range options {
-		option(g)
+		if option != nil {
+			option(g)
+		}
 	}
 	g.redis = redisio.New(rdb, redisio.Policy{Prefix: g.prefix})
 	return g

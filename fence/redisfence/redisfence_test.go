@@ -106,6 +106,7 @@ func TestFailuresNameTheirCause(t *testing.T) {
 	require.ErrorContains(t, newGuard(t, rdb, redisfence.Prefix("mine:")).Stamp(ctx, "k"), "another Prefix")
 	require.Equal(t, "a", rdb.Get(ctx, "mine:x").Val())
 	require.ErrorContains(t, newGuard(t, nil).Stamp(ctx, "k"), "nil")
+	require.NoError(t, newGuard(t, rdb, nil).Stamp(ctx, "k"), "a nil option")
 }
 
 func TestNestedPipelinesAreGuardedToo(t *testing.T) {
