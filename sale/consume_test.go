@@ -200,3 +200,16 @@ func TestRejectedOrderBlocksNoOther(t *testing.T) {
 	f.awaitDrained("g")
 	f.requireRecorded(recorded)
 }
+
+func TestResendPassesASegmentWithoutOrders(t *testing.T) {
+	f := newFixture(t, sale.Spec{Stock: 2, Segments: 2})
+	f.buy("u", 1, "")
+	stop := f.consume("g", newTable().record)
+	f.awaitDrained("g")
+	stop()
+	require.NoError(t, f.Resend(f.ctx, "phone", "g"))
+	recorded := newTable()
+	f.consume("g", recorded.record)
+	f.awaitDrained("g")
+	f.requireRecorded(recorded)
+}

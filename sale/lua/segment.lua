@@ -6,7 +6,8 @@
 local STATE, ORDERS, BUYERS, HOLDS, EVENTS, PARKED = unpack(KEYS)
 
 -- int prints a whole number. Lua's own conversion keeps only 14 digits.
-local function int(n) return string.format('%.0f', n) end
+-- Adding 0 turns -0, which Redis refuses, into 0.
+local function int(n) return string.format('%.0f', n + 0) end
 
 local function clock()
   local time = redis.call('TIME')
