@@ -267,3 +267,17 @@ func TestAsManyBuyersAsUnitsAllWinOnACluster(t *testing.T) {
 	f.awaitDrained("g")
 	f.requireRecorded(recorded)
 }
+
+func TestNewProcessDrainsAndDeletesASaleOnAFullServer(t *testing.T) {
+	f, recorded := newFixture(t, sale.Spec{Stock: 1, Hold: 50 * time.Millisecond}), newTable()
+	order := f.buy("u", 1, "")
+	require.NoError(t, f.redis.ConfigSet(f.ctx, "maxmemory", "1").Err())
+	f.awaitTime(order.Expires)
+	fresh := f.through(f.redis, sale.Patience(0))
+	fresh.balances(1, 0, 0)
+	fresh.refuse("late", 1, sale.ErrUnavailable)
+	fresh.consume("g", recorded.record)
+	fresh.awaitDrained("g")
+	fresh.requireRecorded(recorded)
+	require.NoError(t, fresh.Delete(f.ctx, "phone"))
+}

@@ -4,9 +4,8 @@
 -- Replies {behind, id, n, records, ...}; behind is '1' if new entries may be left.
 local s, trouble = load(ARGV[1])
 if not s then return trouble end
--- A full server refuses to expire holds, but draining the stream is what frees memory.
-local expired, moreDue = pcall(expire, s)
-if not expired then s, moreDue = load(ARGV[1]), false end
+evenIfFull()
+local moreDue = expire(s)
 local most = tonumber(ARGV[3])
 
 local done, cursor, trimmed = unpack(redis.call('HMGET', STATE, DONE, RESEND, 'trimmed'))

@@ -14,6 +14,11 @@ local function clock()
   return time[1] * 1000 + math.floor(time[2] / 1000)
 end
 
+-- evenIfFull lets the rest of a script write although the server is over maxmemory,
+-- which Redis checks only until a script's first write. It is for the bounded work
+-- that leads to free memory, never for a purchase.
+local function evenIfFull() redis.pcall('HDEL', STATE, '') end
+
 local function intact() return redis.call('EXISTS', unpack(KEYS)) == #KEYS end
 
 -- load reads the segment. Changes gather in it until commit, because a script

@@ -6,5 +6,6 @@
 local epoch, value = unpack(redis.call('HMGET', STATE, 'epoch', ARGV[2]))
 if epoch ~= ARGV[1] then return 'stale' end
 if not string.find(' ' .. ARGV[3] .. ' ', ' ' .. value .. ' ', 1, true) then return 0 end
+evenIfFull()
 redis.call('HSET', STATE, unpack(ARGV, 4))
 return 1
