@@ -281,3 +281,24 @@ func TestNewProcessDrainsAndDeletesASaleOnAFullServer(t *testing.T) {
 	fresh.requireRecorded(recorded)
 	require.NoError(t, fresh.Delete(f.ctx, "phone"))
 }
+
+func TestChangeThatIsCutShortIsNoRefusal(t *testing.T) {
+	f := newFixture(t, sale.Spec{Stock: 1, Hold: time.Hour})
+	order := f.buy("u", 1, "")
+	for marker, change := range map[string]func(context.Context, *fixture) error{
+		"confirm": func(ctx context.Context, f *fixture) error { _, err := f.Confirm(ctx, order.ID); return err },
+		"lorry":   func(ctx context.Context, f *fixture) error { return f.Restock(ctx, "phone", 1, "lorry") },
+	} {
+		proxied, proxy := f.behindProxy()
+		trap := proxy.DelayRequest(marker)
+		ctx, cancel := context.WithCancel(f.ctx)
+		go func() {
+			<-trap.Sprung()
+			cancel()
+		}()
+		err := change(ctx, proxied)
+		trap.Release()
+		require.ErrorIs(t, err, context.Canceled)
+		require.ErrorIs(t, err, sale.ErrUnavailable, marker)
+	}
+}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/holdfast-lock/holdfast/internal/redisio"
+	"github.com/holdfast-lock/holdfast/store"
 )
 
 // Order returns an order as it now is.
@@ -84,7 +85,10 @@ func (s *Shop) move(ctx context.Context, text, verb, argument string, want State
 // moveRecord returns the order's record afterwards, or "" if there is no such order.
 func (s *Shop) moveRecord(ctx context.Context, g *segment, token, verb, argument string) (string, error) {
 	m := &move{segment: g, token: token, verb: verb, argument: argument}
-	if _, err := s.moves.Do(ctx, m); err != nil {
+	if inFlight, err := s.moves.Do(ctx, m); err != nil {
+		if inFlight != nil {
+			err = store.Unavailable(err) // it may yet run, so this is no refusal
+		}
 		return "", err
 	}
 	return m.record, m.err

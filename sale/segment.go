@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/holdfast-lock/holdfast/internal/redisio"
+	"github.com/holdfast-lock/holdfast/store"
 )
 
 //go:embed lua
@@ -100,6 +101,9 @@ var errStale = errors.New("sale: the sale has changed")
 
 // replyOf returns a script's reply if it can be relied on and is a T.
 func replyOf[T any](result redisio.Result) (reply T, err error) {
+	if result.InDoubt && isContextError(result.Err) {
+		return reply, store.Unavailable(result.Err) // it may yet run, so this is no refusal
+	}
 	if err := cmp.Or(result.Err, result.Unacknowledged); err != nil {
 		return reply, err
 	}

@@ -71,9 +71,16 @@ var errAgain = errors.New("sale: try again")
 func (s *Shop) persist(ctx context.Context, attempt func() error) error {
 	var outage error
 	var giveUp time.Time
+	// An attempt that failed in an outage may have taken effect.
+	cutShort := func(cause error) error {
+		if outage != nil {
+			return fmt.Errorf("%w: %w", cause, outage)
+		}
+		return cause
+	}
 	for round := 0; ; round++ {
 		if s.life.Err() != nil {
-			return context.Cause(s.life)
+			return cutShort(context.Cause(s.life))
 		}
 		err := attempt()
 		longest := time.Duration(min(round, 50)) * 100 * time.Microsecond
@@ -94,10 +101,7 @@ func (s *Shop) persist(ctx context.Context, attempt func() error) error {
 		}
 		// The jitter keeps segments from taking the last units from each other for ever.
 		if err := sleep(ctx, rand.N(longest+1)); err != nil {
-			if outage != nil {
-				return fmt.Errorf("%w: %w", err, outage)
-			}
-			return err
+			return cutShort(err)
 		}
 	}
 }
