@@ -33,7 +33,7 @@ var (
 	ErrUnknownOrder error = &refusal{"unknown_order", "no such order", nil}
 	// ErrExists means that another sale has the id.
 	ErrExists error = &refusal{"exists", "the sale exists", nil}
-	// ErrUnsettled means that deleting the sale would lose something.
+	// ErrUnsettled means that deleting the sale would lose something, or resuming it would oversell.
 	ErrUnsettled error = &refusal{"unsettled", "the sale is not settled", nil}
 	// ErrInvalid means that an argument or option is bad. The message says which.
 	ErrInvalid error = &refusal{"invalid", "invalid input", holdfast.ErrInvalid}

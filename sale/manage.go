@@ -112,7 +112,8 @@ func (s *Shop) restock(ctx context.Context, l *listing, r Restock) error {
 // still expire.
 func (s *Shop) Pause(ctx context.Context, id string) error { return s.setGate(ctx, id, Paused) }
 
-// Resume undoes Pause.
+// Resume undoes Pause. It fails with [ErrUnsettled] while a restored sale has more
+// units taken than it has stock.
 func (s *Shop) Resume(ctx context.Context, id string) error { return s.setGate(ctx, id, Open) }
 
 // End refuses new purchases for good. Orders can still be moved.
@@ -120,6 +121,11 @@ func (s *Shop) End(ctx context.Context, id string) error { return s.setGate(ctx,
 
 func (s *Shop) setGate(ctx context.Context, id string, gate Phase) error {
 	return s.withSale(ctx, id, func(l *listing) error {
+		if gate == Open {
+			if err := s.coverExcess(ctx, l); err != nil {
+				return err
+			}
+		}
 		return each(l.segments, func(_ int, g *segment) error {
 			set, err := s.count(ctx, g, setScript, "gate", string(Open+" "+Paused), "gate", string(gate))
 			if err == nil && set == 0 && gate != Ended {

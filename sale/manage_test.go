@@ -181,3 +181,26 @@ func TestRestoreKeepsWhatSurvivingSegmentsKnow(t *testing.T) {
 	f.awaitDrained("g")
 	require.EqualValues(t, survivors, recorded.size())
 }
+
+func TestRestoreThatMissesAReturnSellsNoUnitTwice(t *testing.T) {
+	f, recorded := newFixture(t, sale.Spec{Stock: 1, Segments: 2, Hold: time.Hour}), newTable()
+	first := f.buy(buyerIn(1), 1, "")
+	stop := f.consume("g", recorded.record)
+	f.awaitDrained("g")
+	stop()
+	_, err := f.Cancel(f.ctx, first.ID)
+	require.NoError(t, err)
+	f.buy(buyerIn(0), 1, "")
+	require.NoError(t, f.redis.Del(f.ctx, f.redis.Keys(f.ctx, "*phone:1:*").Val()...).Err())
+
+	restored, err := f.Restore(f.ctx, recorded.snapshot())
+	require.NoError(t, err)
+	require.EqualValues(t, 1, restored.Excess)
+	early := f.Resume(f.ctx, "phone")
+	_, err = f.Cancel(f.ctx, first.ID)
+	require.NoError(t, err)
+	require.NoError(t, f.Resume(f.ctx, "phone"))
+	f.refuse(buyerIn(1), 1, sale.ErrSoldOut)
+	f.balances(0, 1, 0)
+	require.ErrorIs(t, early, sale.ErrUnsettled)
+}

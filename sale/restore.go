@@ -26,7 +26,8 @@ type Restored struct {
 	// Survivors counts the segments that Redis still had, whose orders were kept.
 	Survivors int
 	// Excess is by how much the orders exceed the known stock, because a return or
-	// a restock was lost. Total has been raised by as much.
+	// a restock was lost. Available is negative by as much, and [Shop.Resume] refuses
+	// until returns or a restock have made it good.
 	Excess int64
 }
 
@@ -160,15 +161,31 @@ func (r *restoration) open(ctx context.Context) error {
 		return err
 	}
 	for i, g := range slices.Backward(l.segments) {
-		// The test on returned finds holds that have expired since the survey.
-		args := []any{"returned", v[i].returned, "available", l.share(g, free), "gate", string(gate), "stage", stageReady}
+		available := l.share(g, free)
 		if g == l.home() {
-			args = append(args, "total", v[0].total+r.result.Excess)
+			available -= r.result.Excess
 		}
-		set, err := s.count(ctx, g, setScript, args...)
+		// The test on returned finds holds that have expired since the survey.
+		set, err := s.count(ctx, g, setScript, "returned", v[i].returned, "available", available, "gate", string(gate), "stage", stageReady)
 		if err != nil || set == 0 {
 			return cmp.Or(err, errAgain)
 		}
+	}
+	return nil
+}
+
+// coverExcess makes good what a restoration left the home short of. Until then the
+// sale must stay paused, or a unit that returns to another segment would be sold twice.
+func (s *Shop) coverExcess(ctx context.Context, l *listing) error {
+	v, err := s.survey(ctx, l)
+	switch {
+	case err != nil || v[0].available >= 0 || v.phase() == Ended:
+		return err
+	case v.free() < 0:
+		return fmt.Errorf("%w: its orders take %d units more than its stock; restock it, or cancel or refund orders", ErrUnsettled, -v.free())
+	}
+	if enough, err := s.pull(ctx, l, l.home(), 0, v); !enough {
+		return cmp.Or(err, errAgain)
 	}
 	return nil
 }

@@ -66,7 +66,8 @@ func (r *Rebuilt) explain(latest sale.Order, held int64, others []saleRow) {
 		add("SQL had %d orders held. Some may have been paid for; those past their time have now expired.", held)
 	}
 	if r.Excess > 0 {
-		add("The orders take %d units more than the known stock, so the total was raised by as much.", r.Excess)
+		add("The orders take %d units more than the known stock, because a return or a restock was lost. "+
+			"The sale cannot be resumed until that is repeated or as many units return.", r.Excess)
 	}
 	for _, other := range others {
 		add("The incarnation %s, created %s with %d units taken, was left out.", other.Incarnation, other.Created.Format(layout), other.taken)
