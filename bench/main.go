@@ -27,7 +27,7 @@ import (
 var suites = map[string]func(*session){}
 
 // register has a result so that it can run as a variable's initializer.
-func register(name string, suite func(*session)) struct{} {
+func register(name string, suite func(*session)) struct{} { //nolint:unparam // see above
 	suites[name] = suite
 	return struct{}{}
 }

@@ -1,5 +1,6 @@
--- One batch of claims, all in one slot. This half does the common work, free
--- names and plain releases, with few calls; line.lua follows it and does the rest.
+-- One batch of claims, all in one slot. This file does the common work, free
+-- names and plain releases, with few calls; line.lua, verbs.lua and perform.lua
+-- follow it in the same script and do the rest.
 --
 -- KEYS: the fence counter, then n lock keys, then their n line keys.
 -- ARGV: runs of operations, releases first. A run is six values:

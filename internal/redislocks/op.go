@@ -15,9 +15,11 @@ var (
 	batchSource string
 	//go:embed line.lua
 	lineSource string
+	//go:embed verbs.lua
+	verbsSource string
 	//go:embed perform.lua
 	performSource string
-	batchScript   = redisio.NewScript("local proposal", batchSource, lineSource, performSource)
+	batchScript   = redisio.NewScript("local proposal", batchSource, lineSource, verbsSource, performSource)
 
 	errBadReply = errors.New("holdfast: Redis sent a reply that no script of ours makes")
 )

@@ -22,7 +22,7 @@ var (
 	//go:embed vote.lua
 	voteSource string
 	voteScript = redisio.NewScript(
-		"local function batch(proposal)", batchSource, lineSource, voterSource, performSource, "end", voteSource)
+		"local function batch(proposal)", batchSource, lineSource, verbsSource, voterSource, performSource, "end", voteSource)
 )
 
 // NoGrants is the proposal of a sheet that needs no fences.
