@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/holdfast-lock/holdfast/internal/embedded"
-	"github.com/holdfast-lock/holdfast/sale/rehearsal"
+	"github.com/holdfast-lock/holdfast/internal/rehearsal"
 )
 
 const embeddedCaveat = "This ran on an embedded stand-in for Redis, so its rates are not Redis's. Give --store to measure Redis."
