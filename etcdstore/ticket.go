@@ -33,6 +33,8 @@ type ticket struct {
 	origin     *lease
 	doneOrigin func()
 
+	joined  recipe.Record // as Join wrote it
+	changed bool
 	created int64 // the key's revision, once it is known to exist
 	// stray means that a Join went unanswered, and may arrive at any time.
 	stray bool
@@ -70,9 +72,9 @@ func (t *ticket) Key() string {
 func (t *ticket) Fence() int64 { return recipe.Fence(t.created) }
 
 func (t *ticket) Join(ctx context.Context, ifEmpty bool) ([]recipe.Node, error) {
-	record := recipe.NewRecord(t.claim)
-	record.Since = time.Now().UnixMilli()
-	put := clientv3.OpPut(t.key, string(record.Bytes()), clientv3.WithLease(t.origin.id))
+	t.joined = recipe.NewRecord(t.claim)
+	t.joined.Since = time.Now().UnixMilli()
+	put := clientv3.OpPut(t.key, string(t.joined.Bytes()), clientv3.WithLease(t.origin.id))
 	if ifEmpty {
 		put = clientv3.OpTxn([]clientv3.Cmp{absent(t.dir).WithPrefix()}, []clientv3.Op{put}, nil)
 	}
@@ -164,7 +166,7 @@ func (t *ticket) pin(ctx context.Context, d time.Duration, ending bool) error {
 func (t *ticket) move(ctx context.Context, to *lease, pinned, ending bool) error {
 	from, wasPinned := t.lease, t.pinned
 	t.lease, t.pinned = nil, false
-	err := t.rewrite(ctx, t.origin.patience(), t.key, t.created, clientv3.WithLease(to.id), func(r *recipe.Record) {
+	err := t.change(ctx, clientv3.WithLease(to.id), func(r *recipe.Record) {
 		r.Kept, r.Ending = pinned, r.Ending || ending
 	})
 	if errors.Is(err, errDeleted) {
@@ -177,6 +179,22 @@ func (t *ticket) move(ctx context.Context, to *lease, pinned, ending bool) error
 		t.revoke(ctx, from)
 	}
 	return nil
+}
+
+// change rewrites the key. The first change needs no read, so it can share a transaction.
+func (t *ticket) change(ctx context.Context, lease clientv3.OpOption, change func(*recipe.Record)) error {
+	if !t.changed {
+		t.changed = true
+		record := t.joined
+		change(&record)
+		unchanged := []clientv3.Cmp{clientv3.Compare(clientv3.ModRevision(t.key), "=", t.created)}
+		put := clientv3.OpTxn(unchanged, []clientv3.Op{clientv3.OpPut(t.key, string(record.Bytes()), lease)}, nil)
+		w := &write{lease: t.origin, ops: []clientv3.Op{put}}
+		if err := t.submit(ctx, w); err != nil || w.replies[0].GetResponseTxn().Succeeded {
+			return err
+		}
+	}
+	return t.rewrite(ctx, t.origin.patience(), t.key, t.created, lease, change)
 }
 
 // retryIfLost is for the loss of a lease that does not hold the key.

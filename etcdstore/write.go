@@ -57,7 +57,7 @@ func (b *backend) commit(ctx context.Context, writes []*write) (innocent []*writ
 		}
 	}
 	b.hooks.Batch(len(writes))
-	if len(ops) == 1 { // a lone delete, which costs the server less outside a transaction
+	if len(ops) == 1 && ops[0].IsDelete() { // a lone delete, which costs the server less outside a transaction
 		reply, err := request(ctx, b, timeout, func(ctx context.Context) (clientv3.OpResponse, error) { return b.client.Do(ctx, ops[0]) })
 		if writes[0].err = err; err == nil {
 			writes[0].replies = []*pb.ResponseOp{{Response: &pb.ResponseOp_ResponseDeleteRange{ResponseDeleteRange: (*pb.DeleteRangeResponse)(reply.Del())}}}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/go-zookeeper/zk"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/holdfast-lock/holdfast/internal/interrupt"
 	"github.com/holdfast-lock/holdfast/internal/recipe"
@@ -166,17 +167,40 @@ func (b *backend) Lines(ctx context.Context, prefix string) iter.Seq2[recipe.Lin
 			yield(recipe.Line{}, err)
 			return
 		}
+		var lines []recipe.Line
 		for _, segment := range segments {
-			name, ok := recipe.Unescape(segment, b.escape)
-			if !ok || !strings.HasPrefix(name, prefix) {
-				continue
+			if name, ok := recipe.Unescape(segment, b.escape); ok && strings.HasPrefix(name, prefix) {
+				lines = append(lines, recipe.Line{Name: name})
 			}
-			nodes, err := withSession(ctx, b, recipe.AnyTTL, func(s *session) ([]recipe.Node, error) { return s.describe(ctx, b.directory(name), false) })
-			if !yield(recipe.Line{Name: name, Nodes: nodes}, err) {
+		}
+		for page := range slices.Chunk(lines, linesAtOnce) {
+			if err := b.readLines(ctx, page); err != nil {
+				yield(recipe.Line{}, err)
 				return
+			}
+			for _, line := range page {
+				if !yield(line, nil) {
+					return
+				}
 			}
 		}
 	}
+}
+
+// linesAtOnce is how many names a listing reads side by side, on one connection.
+const linesAtOnce = 64
+
+func (b *backend) readLines(ctx context.Context, lines []recipe.Line) error {
+	var reads errgroup.Group
+	for i, line := range lines {
+		reads.Go(func() (err error) {
+			lines[i].Nodes, err = withSession(ctx, b, recipe.AnyTTL, func(s *session) ([]recipe.Node, error) {
+				return s.describe(ctx, b.directory(line.Name), false)
+			})
+			return err
+		})
+	}
+	return reads.Wait()
 }
 
 func (b *backend) Break(ctx context.Context, name string, node recipe.Node, now bool) error {

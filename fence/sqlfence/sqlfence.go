@@ -100,7 +100,8 @@ func (g *Guard) stamp(ctx context.Context, d Dialect, tokens []fence.Token) erro
 	if _, err := g.db.ExecContext(ctx, d.Rebind(query), args...); err != nil {
 		return fmt.Errorf("sqlfence: stamping: %w", err)
 	}
-	return admit(ctx, g.db, d, tokens, "")
+	// A later holder that got in since the read is as one that comes next: Check refuses.
+	return nil
 }
 
 // Check is the second half of [Guard.Do]. Call it last in each transaction, and
