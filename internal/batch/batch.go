@@ -17,6 +17,8 @@ const (
 	// stall is how long every flight may hang before one more starts beyond
 	// Config.Flights, so that dead connections cannot hold up a retry.
 	stall = 250 * time.Millisecond
+	// nearPace replaces Config.Pace where a round trip can be quicker than that.
+	nearPace = 5 * time.Millisecond
 	// closeWait bounds Close, because drivers may ignore a cancelled context.
 	closeWait = time.Second
 )
@@ -50,6 +52,7 @@ type Batcher[T comparable] struct {
 	started, writtenOff int
 	gathering           bool // a worker is about to take the oldest group
 	lastStart           time.Time
+	quickest            time.Duration // of recent flights
 	lastSize            int
 	quiet               int // see quietStreak
 	timer               *time.Timer
@@ -68,7 +71,7 @@ type group[T comparable] struct {
 // New returns a Batcher. Flush runs on the Batcher's goroutines, leaves each
 // item's outcome in the item and may reorder the slice. Its context ends at Close.
 func New[T comparable](config Config, flush func(ctx context.Context, items []T)) *Batcher[T] {
-	b := &Batcher[T]{config: config, flush: flush}
+	b := &Batcher[T]{config: config, flush: flush, quickest: config.Pace}
 	b.ctx, b.cancel = context.WithCancel(context.Background())
 	return b
 }
@@ -159,6 +162,9 @@ func (b *Batcher[T]) delay() time.Duration {
 		return stall
 	case len(b.groups) > 1 || len(b.groups[0].items) >= b.config.Enough:
 		return 0
+	case b.quickest < b.config.Pace:
+		// The server is near, so a slow flight means that it is busy: send it fewer, larger batches.
+		return max(b.config.Pace, nearPace)
 	default:
 		return b.config.Pace
 	}

@@ -12,6 +12,7 @@ const (
 // Flight is one flush in progress.
 type Flight struct {
 	number int
+	start  time.Time
 	// extra marks one that started because all the others had stalled.
 	extra bool
 }
@@ -20,19 +21,21 @@ func (b *Batcher[T]) takeOff(size int) Flight {
 	b.started++
 	b.flights++
 	b.lastSize, b.lastStart = size, time.Now()
-	return Flight{number: b.started, extra: b.flights > b.config.Flights}
+	return Flight{number: b.started, start: b.lastStart, extra: b.flights > b.config.Flights}
 }
 
 func (b *Batcher[T]) landed(flight Flight) {
+	took := time.Since(flight.start)
+	b.quickest = min(took, b.quickest+took/64) // rises slowly, so that it follows a server that moves
 	switch {
 	case flight.number <= b.writtenOff:
-	case flight.extra && flight.number == b.started && time.Since(b.lastStart) < stall:
+	case flight.extra && flight.number == b.started && took < stall:
 		// The server answers, so the stalled flights are on dead connections.
 		b.flights, b.writtenOff = 0, flight.number
 	default:
 		b.flights--
 	}
-	if b.lastSize == 1 && b.flights == 0 && len(b.groups) == 0 && time.Since(b.lastStart) < quick {
+	if b.lastSize == 1 && b.flights == 0 && len(b.groups) == 0 && took < quick {
 		b.quiet = min(b.quiet+1, quietStreak)
 	} else {
 		b.quiet = 0
