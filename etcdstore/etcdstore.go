@@ -23,7 +23,7 @@ import (
 const DefaultPrefix = "holdfast/"
 
 // batching stays within etcd's default of 128 operations in a transaction.
-var batching = batch.Config{Size: 63, Flights: 4, Enough: 24, Pace: 5 * time.Millisecond}
+var batching = batch.Config{Size: 63, Flights: 4, Enough: 24, Far: 5 * time.Millisecond}
 
 // Option configures a store.
 type Option func(*backend)

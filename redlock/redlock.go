@@ -64,7 +64,7 @@ func Interop() Option { return func(c *config) { c.Interop = true } }
 func AllowEviction() Option { return func(c *config) { c.AllowEviction = true } }
 
 // batching has few flights, because each node takes one round trip at a time.
-var batching = batch.Config{Size: 128, Flights: 2, Enough: 128, Pace: 5 * time.Millisecond}
+var batching = batch.Config{Size: 128, Flights: 2, Enough: 128, Far: 5 * time.Millisecond}
 
 // quorum implements [store.Store].
 type quorum struct {

@@ -35,7 +35,7 @@ const (
 	statementTimeout = 10 * time.Second
 )
 
-var batching = batch.Config{Size: batchSize, Flights: 4, Enough: batchSize, Pace: 5 * time.Millisecond}
+var batching = batch.Config{Size: batchSize, Flights: 4, Enough: batchSize, Far: 5 * time.Millisecond}
 
 // Option configures a [Store]. A bad one makes every call fail with the reason.
 type Option func(*settings) error

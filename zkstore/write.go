@@ -14,7 +14,7 @@ import (
 )
 
 // batching keeps a transaction of the longest names below the server's megabyte.
-var batching = batch.Config{Size: 64, Flights: 4, Enough: 24, Pace: 5 * time.Millisecond}
+var batching = batch.Config{Size: 64, Flights: 4, Enough: 24, Far: 5 * time.Millisecond}
 
 // write is one caller's operations in a shared transaction.
 type write struct {

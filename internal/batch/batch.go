@@ -17,8 +17,8 @@ const (
 	// stall is how long every flight may hang before one more starts beyond
 	// Config.Flights, so that dead connections cannot hold up a retry.
 	stall = 250 * time.Millisecond
-	// nearPace replaces Config.Pace where a round trip can be quicker than that.
-	nearPace = 5 * time.Millisecond
+	// linger is the longest that a small batch waits for a near server's flight to land.
+	linger = 5 * time.Millisecond
 	// closeWait bounds Close, because drivers may ignore a cancelled context.
 	closeWait = time.Second
 )
@@ -32,9 +32,10 @@ type Config struct {
 	// Enough is the size at which a batch leaves although another is in flight,
 	// so that the client and the server work at the same time.
 	Enough int
-	// Pace is how long after the start of one flight a smaller batch may leave,
-	// so that a long round trip is not paid for twice.
-	Pace time.Duration
+	// Far is the round trip from which no batch waits for another to land. If
+	// flights can be quicker, a slow one means that the server is busy, and it is
+	// better served by fewer, larger batches.
+	Far time.Duration
 }
 
 // Batcher gathers items and hands them to its flush function.
@@ -71,7 +72,7 @@ type group[T comparable] struct {
 // New returns a Batcher. Flush runs on the Batcher's goroutines, leaves each
 // item's outcome in the item and may reorder the slice. Its context ends at Close.
 func New[T comparable](config Config, flush func(ctx context.Context, items []T)) *Batcher[T] {
-	b := &Batcher[T]{config: config, flush: flush, quickest: config.Pace}
+	b := &Batcher[T]{config: config, flush: flush}
 	b.ctx, b.cancel = context.WithCancel(context.Background())
 	return b
 }
@@ -162,11 +163,10 @@ func (b *Batcher[T]) delay() time.Duration {
 		return stall
 	case len(b.groups) > 1 || len(b.groups[0].items) >= b.config.Enough:
 		return 0
-	case b.quickest < b.config.Pace:
-		// The server is near, so a slow flight means that it is busy: send it fewer, larger batches.
-		return max(b.config.Pace, nearPace)
+	case b.quickest >= b.config.Far:
+		return 0
 	default:
-		return b.config.Pace
+		return linger
 	}
 }
 

@@ -25,7 +25,7 @@ type rig struct {
 func withRig(t *testing.T, flights int, test func(r rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := rig{t: t, flushes: make(chan []int, 100), land: make(chan struct{})}
-		r.Batcher = batch.New(batch.Config{Size: 4, Flights: flights, Enough: 3, Pace: time.Millisecond},
+		r.Batcher = batch.New(batch.Config{Size: 4, Flights: flights, Enough: 3, Far: time.Millisecond},
 			func(ctx context.Context, items []int) {
 				r.flushes <- slices.Clone(items)
 				select {
@@ -82,8 +82,19 @@ func TestSecondFlightLeavesWhenBigOrOldEnough(t *testing.T) {
 	withRig(t, 3, func(r rig) {
 		r.submit(r.t.Context(), 1, 2, 3, 4, 5)
 		r.requireFlushes([]int{1}, []int{2, 3, 4})
-		time.Sleep(time.Millisecond)
+		time.Sleep(5 * time.Millisecond)
 		r.requireFlushes([]int{5})
+	})
+}
+
+func TestNothingWaitsForAFlightToAFarServer(t *testing.T) {
+	withRig(t, 3, func(r rig) {
+		r.submit(r.t.Context(), 0)
+		time.Sleep(time.Millisecond)
+		r.land <- struct{}{}
+		r.requireFlushes([]int{0})
+		r.submit(r.t.Context(), 1, 2)
+		r.requireFlushes([]int{1}, []int{2})
 	})
 }
 

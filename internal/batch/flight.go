@@ -26,7 +26,10 @@ func (b *Batcher[T]) takeOff(size int) Flight {
 
 func (b *Batcher[T]) landed(flight Flight) {
 	took := time.Since(flight.start)
-	b.quickest = min(took, b.quickest+took/64) // rises slowly, so that it follows a server that moves
+	// It rises slowly, so that it follows a server that moves but not one that is busy.
+	if b.quickest = min(took, b.quickest+took/256); flight.number == 1 {
+		b.quickest = took
+	}
 	switch {
 	case flight.number <= b.writtenOff:
 	case flight.extra && flight.number == b.started && took < stall:
