@@ -115,7 +115,7 @@ type Owner struct {
 // State is a store's answer about a claim.
 type State struct {
 	// Fence is zero unless the claim is granted. It is then above every fence
-	// reserved by an earlier grant of the name.
+	// reserved by a claim that was ahead of it in the name's line.
 	Fence int64
 	// Spare is how many fences after Fence the grant reserves as well. The
 	// client spends them to pass an exclusive grant between its goroutines.

@@ -192,20 +192,35 @@ func (b *Batcher[T]) dispatchAt(due time.Time) {
 // end, because a new goroutine would grow its stack through the driver again.
 func (b *Batcher[T]) work() {
 	wake := make(chan struct{}, 1)
-	for crowd := false; ; {
-		if crowd {
-			// Callers that were answered together come back together.
-			runtime.Gosched()
+	for crowd := 0; ; {
+		if crowd > 1 {
+			b.gather(crowd)
 		}
 		g := b.take()
 		if g != nil {
 			b.flush(b.ctx, g.items)
-			crowd = len(g.items) > 1
+			crowd = len(g.items)
 		}
 		if !b.land(g, wake) {
 			return
 		}
 		if _, open := <-wake; !open {
+			return
+		}
+	}
+}
+
+// gather lets callers that were answered together come back together. It only
+// yields, and for less time than a second round trip would take.
+func (b *Batcher[T]) gather(crowd int) {
+	const yields, patience = 100, 25 * time.Microsecond
+	started := time.Now()
+	for range yields {
+		runtime.Gosched()
+		b.mu.Lock()
+		back := len(b.groups) != 1 || len(b.groups[0].items) >= min(crowd, b.config.Enough)
+		b.mu.Unlock()
+		if back || time.Since(started) > patience {
 			return
 		}
 	}
