@@ -46,12 +46,12 @@ const runExamples = `  holdfast run deploy -- ./deploy.sh production
 type runFlags struct {
 	ttl, wait, atLeast, atMost, grace duration
 	noWait, shared                    bool
-	limit, busyExitCode               int
+	limit, busyExitCode               decimal
 	label                             string
 }
 
 func newRunCommand() *cobra.Command {
-	f := runFlags{ttl: duration(30 * time.Second)}
+	f := runFlags{ttl: duration(30 * time.Second), limit: 1, busyExitCode: exitBusy}
 	command := &cobra.Command{
 		Use:     "run [flags] NAME -- COMMAND [ARGUMENT...]",
 		Short:   "Run a command while holding a lock",
@@ -69,9 +69,9 @@ func newRunCommand() *cobra.Command {
 	flags.SortFlags = false
 	flags.Var(&f.wait, "wait", "give up if the lock is still busy after this long (default: never)")
 	flags.BoolVar(&f.noWait, "no-wait", false, "give up at once if the lock is busy")
-	flags.IntVar(&f.busyExitCode, "busy-exit-code", exitBusy, "exit `code` for a busy lock; 0 also prints nothing")
+	flags.Var(&f.busyExitCode, "busy-exit-code", "exit `code` for a busy lock; 0 also prints nothing")
 	flags.BoolVar(&f.shared, "shared", false, "take a read lock, which excludes only exclusive holders")
-	flags.IntVar(&f.limit, "limit", 1, "let up to `N` holders in at once")
+	flags.Var(&f.limit, "limit", "let up to `N` holders in at once")
 	flags.Var(&f.ttl, "ttl", "how long the lock outlives a dead holder")
 	flags.Var(&f.atLeast, "at-least", "keep the name taken this long from the start; implies --no-wait")
 	flags.Var(&f.atMost, "at-most", "have the command gone this long after the start")
@@ -99,7 +99,7 @@ func (f *runFlags) run(command *cobra.Command, args []string) error {
 	case f.busyExitCode == 0:
 		return nil
 	default:
-		return exitWith(f.busyExitCode, err)
+		return exitWith(int(f.busyExitCode), err)
 	}
 }
 
@@ -140,7 +140,7 @@ func (f *runFlags) options(given func(flag string) bool, program string) []holdf
 		label = strings.ToValidUTF8(filepath.Base(program), "?")
 	}
 	options := []holdfast.Option{
-		holdfast.TTL(time.Duration(f.ttl)), holdfast.AtLeast(time.Duration(f.atLeast)), holdfast.Limit(f.limit), holdfast.Label(label),
+		holdfast.TTL(time.Duration(f.ttl)), holdfast.AtLeast(time.Duration(f.atLeast)), holdfast.Limit(int(f.limit)), holdfast.Label(label),
 	}
 	if f.shared {
 		options = append(options, holdfast.Shared())

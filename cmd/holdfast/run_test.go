@@ -99,7 +99,7 @@ func TestRunOnABusyLock(t *testing.T) {
 	t.Parallel()
 	s := startLockStore(t)
 	lease := s.lock(t, "job", holdfast.Shared())
-	for flags, code := range map[string]int{"--no-wait": 75, "--wait 0": 75, "--at-least 1m": 75, "--no-wait --busy-exit-code 3": 3} {
+	for flags, code := range map[string]int{"--no-wait": 75, "--wait 0": 75, "--at-least 1m": 75, "--no-wait --busy-exit-code 010": 10} {
 		got := runScript(t, s.url, flags, "echo ran").requireExit(code)
 		require.Contains(t, got.stderr, "busy")
 		require.Empty(t, got.stdout)

@@ -4,9 +4,7 @@ import (
 	"database/sql"
 	"errors"
 	"log/slog"
-	"os"
 	"regexp"
-	"strconv"
 	"strings"
 	"time"
 
@@ -86,28 +84,6 @@ func openDatabase(command *cobra.Command) (*sql.DB, error) {
 		return nil, usageErrorf("--db: %w", err)
 	}
 	return db, nil
-}
-
-// flagOrVariable keeps a secret out of the flag's default, which --help would print.
-func flagOrVariable(command *cobra.Command, name, variable string) string {
-	if flag := command.Flag(name); flag.Changed {
-		return strings.TrimSpace(flag.Value.String())
-	}
-	return strings.TrimSpace(os.Getenv(variable))
-}
-
-// decimal is an integer flag that, unlike pflag's, does not read 010 as eight.
-type decimal int64
-
-func (d *decimal) Type() string   { return "int" }
-func (d *decimal) String() string { return strconv.FormatInt(int64(*d), 10) }
-
-func (d *decimal) Set(text string) error {
-	n, err := strconv.ParseInt(strings.TrimSpace(text), 10, 64)
-	if *d = decimal(n); err != nil {
-		return errors.New("it must be a whole number in plain digits, such as 10000")
-	}
-	return nil
 }
 
 // zonedTime is a time flag that never guesses a zone.
