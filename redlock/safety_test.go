@@ -2,6 +2,8 @@ package redlock_test
 
 import (
 	"context"
+	"fmt"
+	"log/slog"
 	"strconv"
 	"testing"
 	"time"
@@ -13,6 +15,7 @@ import (
 	"github.com/holdfast-lock/holdfast/internal/faultproxy"
 	"github.com/holdfast-lock/holdfast/internal/testserver"
 	"github.com/holdfast-lock/holdfast/redlock"
+	"github.com/holdfast-lock/holdfast/store"
 )
 
 const counterKey = "lock:\xfffence"
@@ -224,4 +227,38 @@ func TestRefusals(t *testing.T) {
 		require.NotErrorIs(t, err, holdfast.ErrUnavailable)
 		require.NoError(t, client.Close())
 	}
+}
+
+// The fences lead the nodes' clocks here, as after one node's clock was ahead, so
+// only the copies of the grant can tell the next one where to start.
+func TestSpareFencesOutliveTheLossOfEveryNodeInTurn(t *testing.T) {
+	t.Parallel()
+	n := startNodes(t, 3)
+	s, _ := n.connect(t, mature)
+	s.Attach(store.Hooks{Logger: slog.New(slog.DiscardHandler), Batch: func(int) {}})
+	defer s.Close()
+	each(n.admins, func(admin *redis.Client) {
+		require.NoError(t, admin.Set(t.Context(), counterKey, time.Now().Add(time.Hour).UnixMicro(), 0).Err())
+	})
+	var claim *store.Claim
+	var grant store.State
+	for i := 0; grant.Spare == 0; i++ { // nodes take no proposal in their first seconds
+		require.Less(t, i, 600, "no grant had spare fences")
+		time.Sleep(100 * time.Millisecond)
+		claim = &store.Claim{Name: strconv.Itoa(i), ID: fmt.Sprintf("%032x", i), Terms: store.Terms{Limit: 1, TTL: time.Minute}}
+		var err error
+		grant, err = s.Acquire(t.Context(), claim)
+		require.NoError(t, err)
+	}
+	n.awaitKeys("lock:"+claim.Name, 3)
+
+	for _, admin := range n.admins {
+		require.NoError(t, admin.FlushAll(t.Context()).Err())
+		n.eventually("the grant to be copied", func() bool {
+			_, err := s.Renew(t.Context(), claim, claim.TTL, 0)
+			return err == nil && admin.Exists(t.Context(), "lock:"+claim.Name).Val() == 1
+		})
+	}
+	require.NoError(t, s.Release(t.Context(), claim, 0))
+	require.Greater(t, n.lock(n.process(mature), claim.Name).Fence(), grant.Fence+int64(grant.Spare))
 }

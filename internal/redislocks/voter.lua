@@ -105,10 +105,12 @@ function verbs.fence(id, record, fence, spare)
   last, granted = math.max(last, fence + spare), true
 end
 
+-- The holder may have spent a whole block, and one day only these copies may say so.
+-- The block is in the past by now, so reserving all of it does not lead the clock.
 function verbs.adopt(id, record, hold, fence)
   local status = acquire(id, record, hold, '0')
   if status ~= GRANTED then
     return status
   end
-  return verbs.fence(id, record, fence, '0')
+  return verbs.fence(id, record, fence, BLOCK - 1)
 end
