@@ -13,14 +13,11 @@ import (
 )
 
 func (q *quorum) Inspect(ctx context.Context, name string) (store.Entry, error) {
-	holders, silent, err := q.survey(ctx, func(ctx context.Context, voter *redislocks.Voter) ([]store.Entry, error) {
-		ctx, cancel := context.WithTimeout(ctx, q.timeout)
-		defer cancel()
-		entry, err := voter.Inspect(ctx, name)
-		if err != nil && ctx.Err() != nil {
-			err = errSilent
+	holders, silent, err := q.survey(ctx, func(voter *redislocks.Voter) redislocks.Pager {
+		return func(ctx context.Context) ([]store.Entry, bool, error) {
+			entry, err := voter.Inspect(ctx, name)
+			return []store.Entry{entry}, false, err
 		}
-		return []store.Entry{entry}, err
 	})
 	if err != nil {
 		return store.Entry{}, err
@@ -31,15 +28,7 @@ func (q *quorum) Inspect(ctx context.Context, name string) (store.Entry, error) 
 // List reads all the nodes before it yields, since only together they show what is held.
 func (q *quorum) List(ctx context.Context, prefix string) iter.Seq2[store.Entry, error] {
 	return func(yield func(store.Entry, error) bool) {
-		holders, silent, err := q.survey(ctx, func(ctx context.Context, voter *redislocks.Voter) (entries []store.Entry, _ error) {
-			for entry, err := range voter.List(ctx, prefix) {
-				if err != nil {
-					return nil, err
-				}
-				entries = append(entries, entry)
-			}
-			return entries, nil
-		})
+		holders, silent, err := q.survey(ctx, func(voter *redislocks.Voter) redislocks.Pager { return voter.List(prefix) })
 		if err != nil {
 			yield(store.Entry{}, err)
 			return
@@ -55,7 +44,7 @@ func (q *quorum) List(ctx context.Context, prefix string) iter.Seq2[store.Entry,
 // survey reads from a majority, and from as many more nodes as answer soon after.
 // It returns each name's holders on all of those, and how many nodes are missing.
 func (q *quorum) survey(
-	ctx context.Context, read func(context.Context, *redislocks.Voter) ([]store.Entry, error),
+	ctx context.Context, open func(*redislocks.Voter) redislocks.Pager,
 ) (holders map[string][]store.Party, silent int, err error) {
 	if err := q.refused(); err != nil {
 		return nil, 0, err
@@ -79,7 +68,7 @@ func (q *quorum) survey(
 			sound |= l.bit
 		}
 		go func() {
-			entries, err := read(ctx, l.voter)
+			entries, err := q.readPages(ctx, open(l.voter))
 			results <- result{node, entries, err}
 		}()
 	}
@@ -107,6 +96,21 @@ func (q *quorum) survey(
 		return nil, 0, cmp.Or(ctx.Err(), nodeErrors(errs, ""))
 	}
 	return holders, silent, nil
+}
+
+// readPages gives a node the timeout for each page, so that a long listing does not count as silence.
+func (q *quorum) readPages(ctx context.Context, next redislocks.Pager) (all []store.Entry, _ error) {
+	for {
+		bounded, cancel := context.WithTimeout(ctx, q.timeout)
+		entries, more, err := next(bounded)
+		if err != nil && bounded.Err() != nil {
+			err = errSilent
+		}
+		cancel()
+		if all = append(all, entries...); err != nil || !more {
+			return all, err
+		}
+	}
 }
 
 // merge keeps the holders that are on a majority, or may be with the silent nodes.

@@ -112,3 +112,40 @@ func TestInspectGivesUpOnSilentNodes(t *testing.T) {
 	_, err := p.Inspect(ctx, "x")
 	require.ErrorIs(t, err, holdfast.ErrUnavailable)
 }
+
+func TestListGivesUpOnSilentNodes(t *testing.T) {
+	t.Parallel()
+	p := startNodes(t, 3).process(redlock.NodeTimeout(50 * time.Millisecond))
+	each(p.proxies[1:], (*faultproxy.Proxy).Freeze)
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+	defer cancel()
+	_, err := p.names(ctx)
+	require.ErrorIs(t, err, holdfast.ErrUnavailable)
+	require.ErrorContains(t, err, "no answer in time")
+}
+
+// The node takes longer than its timeout over the whole listing, most of whose pages are empty.
+func TestListOutlastsTheTimeoutOnANodeThatAnswers(t *testing.T) {
+	t.Parallel()
+	const timeout, pages, pageSize = 3 * time.Second, 40, 512
+	n := startNodes(t, 1)
+	p := n.process(redlock.NodeTimeout(timeout))
+	n.lock(p, "x", holdfast.TTL(time.Minute))
+	require.NoError(t, n.admins[0].Eval(t.Context(), "for i = 1, ARGV[1] do redis.call('SET', i, '') end return 0", nil, pages*pageSize).Err())
+	p.proxies[0].SetLatency(timeout / (pages - 5))
+	started := time.Now()
+	names, err := p.names(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, []string{"x"}, names)
+	require.Greater(t, time.Since(started), timeout)
+}
+
+func (p process) names(ctx context.Context) (names []string, _ error) {
+	for entry, err := range p.List(ctx, "") {
+		if err != nil {
+			return nil, err
+		}
+		names = append(names, entry.Name)
+	}
+	return names, nil
+}

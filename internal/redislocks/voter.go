@@ -5,7 +5,6 @@ import (
 	"context"
 	_ "embed"
 	"fmt"
-	"iter"
 	"slices"
 	"strings"
 	"time"
@@ -31,7 +30,8 @@ const NoGrants = -1
 // Voter is a Node that is one of several. It does no batching and keeps no
 // claims: its caller puts the same motions to every voter.
 type Voter struct {
-	node *Node
+	node   *Node
+	client redis.UniversalClient
 	// Room that each Send reuses.
 	ops     []op
 	ordered []*op
@@ -62,10 +62,11 @@ func NewVoter(client redis.UniversalClient, config Config, clerk *Clerk, hints H
 	n := NewNode(client, config)
 	hints.prefix = config.Prefix
 	n.inbox = newInbox(client, n.layout.channel(clerk.terms.channel), hints)
+	v := &Voter{node: n, client: client}
 	if n.deployment.Clustered() {
-		return &Voter{node: n}, fmt.Errorf("%w: a Redlock node must be one server, not a Cluster", store.ErrUnsupported)
+		return v, fmt.Errorf("%w: a Redlock node must be one server, not a Cluster", store.ErrUnsupported)
 	}
-	return &Voter{node: n}, cmp.Or(n.refusal, n.deployment.Refusal())
+	return v, cmp.Or(n.refusal, n.deployment.Refusal())
 }
 
 // Attach is as [store.Store.Attach].
@@ -79,9 +80,16 @@ func (v *Voter) Inspect(ctx context.Context, name string) (store.Entry, error) {
 	return v.node.Inspect(ctx, name)
 }
 
-// List describes names as this voter has them.
-func (v *Voter) List(ctx context.Context, prefix string) iter.Seq2[store.Entry, error] {
-	return v.node.List(ctx, prefix)
+// Pager reads a listing, one page at each call. A page may be empty.
+type Pager func(context.Context) (entries []store.Entry, more bool, err error)
+
+// List describes the held names that start with prefix, as this voter has them.
+func (v *Voter) List(prefix string) Pager {
+	cursor, seen := uint64(0), map[string]bool{}
+	return func(ctx context.Context) (entries []store.Entry, more bool, err error) {
+		entries, cursor, err = v.node.page(ctx, v.client, prefix, cursor, seen)
+		return slices.DeleteFunc(entries, func(e store.Entry) bool { return len(e.Holders) == 0 }), cursor != 0, err
+	}
 }
 
 // Listen subscribes to announcements, once, and reports whether they are arriving.
