@@ -36,7 +36,6 @@ type lease struct {
 }
 
 func (b *backend) openLease(ctx context.Context, ttl time.Duration) (*lease, error) {
-	ttl = min(ttl, clientv3.MaxLeaseTTL*time.Second/11*10)
 	return b.grantLease(ctx, ttl+max(ttl/10, leastSlack))
 }
 

@@ -1,6 +1,7 @@
 package zkstore
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -16,8 +17,12 @@ import (
 	"github.com/holdfast-lock/holdfast/store"
 )
 
-// reconnectPause is the time between rounds of the servers.
-const reconnectPause = 100 * time.Millisecond
+const (
+	// reconnectPause is the time between rounds of the servers.
+	reconnectPause = 100 * time.Millisecond
+	// anyTTL is asked for where any will do. It is the client's default, so that claims can share the session.
+	anyTTL = 30 * time.Second
+)
 
 var errSessionEnded = fmt.Errorf("%w: its ZooKeeper session has ended", store.ErrLost)
 
@@ -48,7 +53,8 @@ func (b *backend) openSession(ctx context.Context, ttl time.Duration) (*session,
 	if b.invalid != nil {
 		return nil, b.invalid
 	}
-	l, server, err := b.connectAny(ctx, rand.IntN(len(b.servers)), terms{TimeoutMillis: int32(timeoutFor(ttl).Milliseconds())})
+	timeout := timeoutFor(cmp.Or(ttl, anyTTL))
+	l, server, err := b.connectAny(ctx, rand.IntN(len(b.servers)), terms{TimeoutMillis: int32(timeout.Milliseconds())})
 	if err != nil {
 		return nil, err
 	}
@@ -57,9 +63,19 @@ func (b *backend) openSession(ctx context.Context, ttl time.Duration) (*session,
 	s.writes = batch.New(batching, s.flush)
 	s.running.Go(func() { s.run(l, server) })
 	if s.TTL() < ttl {
-		b.hooks.Logger.Info("holdfast: ZooKeeper's maxSessionTimeout shortens the TTL", "asked", ttl, "granted", s.TTL())
+		s.End(true)
+		return nil, ttlTooLong(ttl, s.TTL())
 	}
 	return s, nil
+}
+
+func ttlTooLong(ttl, longest time.Duration) error {
+	advice := fmt.Sprintf("use a TTL of at most %v", longest.Truncate(10*time.Millisecond))
+	if needed := timeoutFor(ttl); provable(needed) >= ttl {
+		advice += fmt.Sprintf(", or raise maxSessionTimeout to %d", needed.Milliseconds())
+	}
+	return fmt.Errorf("%w: this ZooKeeper's longest session does not cover a TTL of %v; a lock is renewed for as long as it is held, so %s",
+		store.ErrUnsupported, ttl, advice)
 }
 
 // connectAny tries each server once, from the one at first.

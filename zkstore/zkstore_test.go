@@ -30,6 +30,8 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 type server struct {
 	recipetest.Deployment
 	admin *zk.Conn
+	// defaults are those of its clients.
+	defaults []holdfast.Option
 }
 
 func start(t *testing.T, settings ...string) server {
@@ -54,7 +56,7 @@ func start(t *testing.T, settings ...string) server {
 }
 
 func (s server) client(t *testing.T, options ...zkstore.Option) *holdfast.Client {
-	return recipetest.Client(t, zkstore.New([]string{s.Addr}, options...))
+	return recipetest.Client(t, zkstore.New([]string{s.Addr}, options...), s.defaults...)
 }
 
 func TestOnOneServer(t *testing.T) {
@@ -70,12 +72,18 @@ func TestOnOneServer(t *testing.T) {
 	recipetest.Together(t, map[string]func(*testing.T){"Curator": s.curator, "Kazoo": s.kazoo, "GoZooKeeper": s.goZooKeeper})
 }
 
+// longestTTL is what a session of 3 s covers.
+const longestTTL = 2 * time.Second
+
 // TestOnAPlainServer has no TTL nodes, sweeps containers once a minute, and
 // grants sessions of 3 s only.
 func TestOnAPlainServer(t *testing.T) {
 	s := start(t, "minSessionTimeout=3000", "maxSessionTimeout=3000")
+	s.defaults = []holdfast.Option{holdfast.TTL(longestTTL)}
 	recipetest.Together(t, map[string]func(*testing.T){
 		"TrustEndsWithinTheGrantedTimeout": s.trustEndsWithinTheGrantedTimeout,
+		"LongTTLIsRefused":                 s.longTTLIsRefused,
+		"RefusedTTLFailsNoOtherCall":       s.refusedTTLFailsNoOtherCall,
 		"RaisedTTLIsVisible":               s.raisedTTLIsVisible,
 		"AtLeastNamesTheSetting":           s.atLeastNamesTheSetting,
 		"OnlyOwnDirectoriesGo":             s.onlyOwnDirectoriesGo,
@@ -189,11 +197,41 @@ func (s server) deadHoldersDirectoryGoes(t *testing.T) {
 
 func (s server) trustEndsWithinTheGrantedTimeout(t *testing.T) {
 	proxy, name := faultproxy.Start(t, s.Addr), recipetest.Name()
-	lease := recipetest.Lock(t, recipetest.Client(t, s.Open(t, proxy.Addr)), name, holdfast.TTL(time.Hour))
+	lease := recipetest.Lock(t, recipetest.Client(t, s.Open(t, proxy.Addr)), name, holdfast.TTL(longestTTL))
 	proxy.Freeze()
 	defer proxy.Heal()
 	recipetest.Lock(t, s.client(t), name)
 	require.ErrorIs(t, context.Cause(lease.Context()), holdfast.ErrLost)
+}
+
+func (s server) longTTLIsRefused(t *testing.T) {
+	client, name := s.client(t), recipetest.Name()
+	_, err := client.Inspect(t.Context(), name)
+	require.NoError(t, err, "reading needs no TTL")
+	for ttl, advice := range map[time.Duration]string{
+		longestTTL + time.Millisecond: "at most 2s, or raise maxSessionTimeout to 3003",
+		30 * time.Second:              "at most 2s, or raise maxSessionTimeout to 38183",
+		365 * 24 * time.Hour:          "at most 2s",
+	} {
+		_, err := client.Lock(recipetest.Context(t), name, holdfast.TTL(ttl))
+		require.ErrorIs(t, err, holdfast.ErrUnsupported)
+		require.True(t, strings.HasSuffix(err.Error(), advice), err.Error())
+	}
+	require.Empty(t, s.Leftovers(t, name))
+	recipetest.Lock(t, client, name, holdfast.TTL(time.Hour), holdfast.AtMost(longestTTL))
+}
+
+// refusedTTLFailsNoOtherCall has a call wait behind the opening of the session that is refused.
+func (s server) refusedTTLFailsNoOtherCall(t *testing.T) {
+	proxy := faultproxy.Start(t, s.Addr)
+	client := recipetest.Client(t, s.Open(t, proxy.Addr))
+	handshake := proxy.DelayRequest("")
+	refused := recipetest.Enqueue(t, client, recipetest.Name(), holdfast.TTL(time.Hour))
+	recipetest.Receive(t, handshake.Sprung(), "the handshake")
+	granted := recipetest.Enqueue(t, client, recipetest.Name(), holdfast.TTL(longestTTL))
+	time.AfterFunc(100*time.Millisecond, handshake.Release)
+	require.Nil(t, recipetest.Receive(t, refused, "the refusal"))
+	recipetest.Pass(t, granted)
 }
 
 func (s server) raisedTTLIsVisible(t *testing.T) {
@@ -228,7 +266,7 @@ func (s server) onlyOwnDirectoriesGo(t *testing.T) {
 
 func (s server) sequenceRunsOut(t *testing.T) {
 	zkstore.SetLastSequence(t, 1)
-	client, name := recipetest.Client(t, s.Open(t, s.Addr), holdfast.Shared()), recipetest.Name()
+	client, name := recipetest.Client(t, s.Open(t, s.Addr), holdfast.TTL(longestTTL), holdfast.Shared()), recipetest.Name()
 	first, second := recipetest.Lock(t, client, name), recipetest.Lock(t, client, name)
 	_, err := client.TryLock(t.Context(), name)
 	require.ErrorContains(t, err, "sequence numbers")

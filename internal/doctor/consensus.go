@@ -17,6 +17,9 @@ import (
 	"github.com/holdfast-lock/holdfast/store"
 )
 
+// trialTTL fits even a ZooKeeper that refuses the default.
+var trialTTL = holdfast.TTL(5 * time.Second)
+
 // members tries one lock through each server in turn. The first to take it keeps
 // it, so every other must find it busy.
 type members struct {
@@ -34,7 +37,7 @@ func newMembers(r *Report) *members {
 
 // try reports whether the server grants locks. mend is advice in case it refuses.
 func (m *members) try(ctx context.Context, addr string, s store.Store, mend string) bool {
-	client := holdfast.New(s, holdfast.Label("holdfast doctor"), holdfast.Logger(slog.New(slog.DiscardHandler)))
+	client := holdfast.New(s, trialTTL, holdfast.Label("holdfast doctor"), holdfast.Logger(slog.New(slog.DiscardHandler)))
 	m.clients = append(m.clients, client)
 	_, err := client.TryLock(ctx, m.name)
 	switch {
@@ -55,6 +58,8 @@ func (m *members) try(ctx context.Context, addr string, s store.Store, mend stri
 func (m *members) unusable(err error, mend string) {
 	if errors.Is(err, holdfast.ErrUnavailable) {
 		mend = "check its address and TLS settings, that it runs, and that a majority of its cluster does"
+	} else if errors.Is(err, holdfast.ErrUnsupported) {
+		mend = "the message names the cause"
 	}
 	m.fail("member", "it grants no lock", err, mend)
 }
@@ -89,25 +94,21 @@ func examineZooKeeper(ctx context.Context, rawURL string, r *Report) error {
 	if m.holder != nil {
 		m.checkSessionTimeout(ctx)
 		m.checkTTLNodes(ctx)
-		r.tryLocks(ctx, rawURL)
+		r.tryLocks(ctx, rawURL, trialTTL)
 	}
 	return nil
 }
 
 func (m *members) checkSessionTimeout(ctx context.Context) {
-	const usual, shortened = 30 * time.Second, 25 * time.Second
-	asked := time.Now()
-	lease, err := m.holder.TryLock(ctx, m.name+"-timeout", holdfast.TTL(usual))
-	if err != nil {
+	const usual = 30 * time.Second
+	switch _, err := m.holder.TryLock(ctx, m.name+"-timeout", holdfast.TTL(usual)); {
+	case err == nil:
+		m.ok("session", fmt.Sprintf("its sessions cover the default TTL of %v", usual))
+	case errors.Is(err, holdfast.ErrUnsupported):
+		m.warn("session", fmt.Sprintf("its sessions are too short for the default TTL of %v, so such locks fail", usual),
+			"raise maxSessionTimeout to 40000, or set a shorter TTL in every client")
+	default:
 		m.fail("session", "a trial lock failed", err, "the message names the cause")
-		return
-	}
-	trusted := lease.Until().Sub(asked)
-	detail := fmt.Sprintf("a lock with a TTL of %v is trusted for %v without renewal", usual, trusted.Round(100*time.Millisecond))
-	if trusted < shortened {
-		m.warn("session", detail, "raise maxSessionTimeout to 40000, or holders lose their locks in shorter outages")
-	} else {
-		m.ok("session", detail)
 	}
 }
 

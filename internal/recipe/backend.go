@@ -50,7 +50,7 @@ type Ticket interface {
 	// Linger keeps a waiting node alive, and returns for about how long.
 	Linger(ctx context.Context) (time.Duration, error)
 	// Cover proves that the node's session lasts for the returned time from
-	// since, which is at least ttl if the server allows. It also makes the node
+	// since, which is at least ttl. It also makes the node
 	// keep its place for keep, whatever happens to this process.
 	Cover(ctx context.Context, since time.Time, ttl, keep time.Duration) (time.Duration, error)
 	// Check fails with [store.ErrLost] if the node is gone or broken.

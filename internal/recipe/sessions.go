@@ -1,7 +1,9 @@
 package recipe
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -37,29 +39,30 @@ type Sessions[S Session] struct {
 
 type pooled[S Session] struct {
 	session S
-	asked   time.Duration
+	asked   time.Duration // at most the session's TTL
 	users   int
 	idle    bool // it has had no user since the timer was set
 	timer   *time.Timer
 }
 
 type opening struct {
+	ttl  time.Duration
 	done chan struct{}
 	err  error
 }
 
-// NewSessions returns a pool. Open must return in bounded time.
+// NewSessions returns a pool. Open must return in bounded time, with a session
+// whose TTL is at least ttl, or with [store.ErrUnsupported] if the server has none.
 func NewSessions[S Session](open func(ctx context.Context, ttl time.Duration) (S, error)) *Sessions[S] {
 	p := &Sessions[S]{open: open}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	return p
 }
 
-// serves reports whether the session is within a quarter of what a new one for
-// ttl would be, given how the server bent the TTL that it was asked for.
+// serves reports whether the session covers ttl, and is within a quarter of what
+// a new one would be.
 func (e *pooled[S]) serves(ttl time.Duration) bool {
-	granted := e.session.TTL()
-	return ttl == AnyTTL || ttl <= max(e.asked, granted) && ttl >= min(e.asked, granted)/5*4
+	return ttl == AnyTTL || ttl <= e.session.TTL() && ttl >= e.asked/5*4
 }
 
 // AnyTTL asks for whichever session is at hand.
@@ -77,7 +80,10 @@ func (p *Sessions[S]) Get(ctx context.Context, ttl time.Duration) (session S, do
 		}
 		select {
 		case <-pending.done:
-			err = pending.err
+			// The refusal of one TTL says nothing about another.
+			if pending.ttl == ttl || !errors.Is(pending.err, store.ErrUnsupported) {
+				err = pending.err
+			}
 		case <-ctx.Done():
 			err = ctx.Err()
 		}
@@ -101,10 +107,7 @@ func (p *Sessions[S]) find(ttl time.Duration) (*pooled[S], *opening, error) {
 		}
 	}
 	if p.opening == nil {
-		if ttl == AnyTTL {
-			ttl = idleLife
-		}
-		p.opening = &opening{done: make(chan struct{})}
+		p.opening = &opening{ttl: ttl, done: make(chan struct{})}
 		p.running.Go(func() { p.add(ttl) })
 	}
 	return nil, p.opening, nil
@@ -120,7 +123,7 @@ func (p *Sessions[S]) add(ttl time.Duration) {
 	if err != nil {
 		return
 	}
-	e := &pooled[S]{session: session, asked: ttl}
+	e := &pooled[S]{session: session, asked: cmp.Or(ttl, session.TTL())}
 	e.timer = time.AfterFunc(idleLife, func() { p.sweep(e) })
 	p.all = append(p.all, e)
 	if p.ctx.Err() != nil {

@@ -174,7 +174,7 @@ type claim struct {
 
 func newClaim(name string, limit int) *claim {
 	c := &claim{woken: make(chan struct{}, 1)}
-	c.Claim = store.Claim{Name: name, ID: Name(), Queue: true, Terms: store.Terms{Limit: limit, TTL: time.Minute}, Wake: func() {
+	c.Claim = store.Claim{Name: name, ID: Name(), Queue: true, Terms: store.Terms{Limit: limit, TTL: 30 * time.Second}, Wake: func() {
 		select {
 		case c.woken <- struct{}{}:
 		default:
