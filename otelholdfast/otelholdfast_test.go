@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"os/exec"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -187,11 +186,4 @@ func TestNilProviderIsAnError(t *testing.T) {
 	require.ErrorIs(t, err, holdfast.ErrInvalid)
 	_, err = otelholdfast.Sales(nil)
 	require.ErrorIs(t, err, holdfast.ErrInvalid)
-}
-
-func TestPackageCompilesNoSaleDriverOrSDK(t *testing.T) {
-	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", ".").Output()
-	require.NoError(t, err)
-	require.Contains(t, string(out), "otel/metric")
-	require.NotRegexp(t, `holdfast/sale|redis|otel/sdk`, string(out))
 }

@@ -1,0 +1,52 @@
+package holdfast_test
+
+import (
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// Paths in this module start with a slash.
+func TestImportsPointOneWay(t *testing.T) {
+	const (
+		stores    = `/(memstore|redisstore|redlock|sqlstore|etcdstore|zkstore|storeurl)`
+		foreign   = `[^/]+\.[^/]+/.*`
+		sqlDriver = `.*(jackc/pgx|go-sql-driver|modernc\.org/sqlite).*`
+		forTests  = `/internal/(testserver|faultproxy|faultrun)|.*test`
+	)
+	rules := []struct{ packages, except, neverCompile string }{
+		{`/store`, ``, `/.*`},
+		{`/|/store|/memstore|/sqlstore|/fence|/fence/sqlfence`, ``, foreign},
+		{`/|/fence.*|/sale.*|/otelholdfast|` + stores, `/storeurl|` + forTests, stores},
+		{`/|/fence.*|/otelholdfast|` + stores, ``, `/sale.*`},
+		{`/otelholdfast`, ``, `.*(redis|otel/sdk).*`},
+		{`/etcdstore|/zkstore`, ``, `.*go-redis.*|` + sqlDriver},
+		{`/redisstore|/redlock|/zkstore|/fence/redisfence|/sale.*`, ``, `go\.etcd\.io/.*|` + sqlDriver},
+		{`/redisstore|/redlock|/etcdstore|/fence/redisfence|/sale.*`, ``, `.*go-zookeeper.*`},
+		{`.*`, `/cmd/faultrun|` + forTests, `/internal/(testserver|faultproxy)|.*testify.*`},
+		{`.*`, `/cmd/.*|/examples/.*|/internal/.*`, `.*miniredis.*`},
+	}
+	matches := func(pattern string) func(string) bool { return regexp.MustCompile(`^(` + pattern + `)$`).MatchString }
+
+	out, err := exec.CommandContext(t.Context(), "go", "list", "-f", `{{.ImportPath}} {{join .Deps " "}}`, "./...").Output()
+	require.NoError(t, err)
+	listing := regexp.MustCompile(`github\.com/holdfast-lock/holdfast/?`).ReplaceAllString(string(out), "/")
+	for _, rule := range rules {
+		applies, excepted, forbidden, checked := matches(rule.packages), matches(rule.except), matches(rule.neverCompile), 0
+		for line := range strings.Lines(listing) {
+			paths := strings.Fields(line)
+			if !applies(paths[0]) || excepted(paths[0]) {
+				continue
+			}
+			checked++
+			for _, dependency := range paths[1:] {
+				assert.False(t, forbidden(dependency), "%s compiles %s", paths[0], dependency)
+			}
+		}
+		require.Positive(t, checked, "no package matches %s", rule.packages)
+	}
+}
