@@ -3,6 +3,7 @@ package testserver
 import (
 	"encoding/json"
 	"fmt"
+	"net"
 	"net/http"
 	"os/exec"
 	"slices"
@@ -90,4 +91,12 @@ func (s *EtcdServer) leads() (bool, error) {
 		return false, fmt.Errorf("%s has no leader", s.Addr)
 	}
 	return status.Leader == status.Header.Member, nil
+}
+
+func listens(addr string) error {
+	conn, err := net.Dial("tcp", addr)
+	if err != nil {
+		return err
+	}
+	return conn.Close()
 }

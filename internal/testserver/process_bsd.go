@@ -2,7 +2,13 @@
 
 package testserver
 
-import "syscall"
+import (
+	"os"
+	"syscall"
+)
 
 // dieWithParent does nothing: only Linux has a parent-death signal.
 func dieWithParent(*syscall.SysProcAttr) {}
+
+// signalChildren does nothing: there is no /proc to find them in.
+func signalChildren(*os.Process, syscall.Signal) {}

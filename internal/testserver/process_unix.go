@@ -16,6 +16,16 @@ func isolate(cmd *exec.Cmd) {
 	dieWithParent(cmd.SysProcAttr)
 }
 
-func kill(p *os.Process)         { _ = syscall.Kill(-p.Pid, syscall.SIGKILL) } // it may have exited
-func freeze(p *os.Process) error { return syscall.Kill(-p.Pid, syscall.SIGSTOP) }
-func thaw(p *os.Process) error   { return syscall.Kill(-p.Pid, syscall.SIGCONT) }
+func kill(p *os.Process) { _ = syscall.Kill(-p.Pid, syscall.SIGKILL) } // it may have exited
+
+// freeze stops the server first, so that it starts no child that would be missed.
+func freeze(p *os.Process) error {
+	defer signalChildren(p, syscall.SIGSTOP)
+	return syscall.Kill(-p.Pid, syscall.SIGSTOP)
+}
+
+// thaw continues the server last, so that no child's ID has been reused.
+func thaw(p *os.Process) error {
+	signalChildren(p, syscall.SIGCONT)
+	return syscall.Kill(-p.Pid, syscall.SIGCONT)
+}

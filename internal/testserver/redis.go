@@ -21,8 +21,8 @@ type RedisServer struct {
 	Addr string
 }
 
-// RedisBinary returns the server that HOLDFAST_TEST_REDIS names, or redis-server.
-func RedisBinary(t TB) string {
+// redisBinary returns the server that HOLDFAST_TEST_REDIS names, or redis-server.
+func redisBinary(t TB) string {
 	t.Helper()
 	return Find(t, "redis-server", cmp.Or(os.Getenv("HOLDFAST_TEST_REDIS"), "redis-server"))
 }
@@ -36,7 +36,7 @@ func Redis(t TB, args ...string) *RedisServer {
 
 func redisOn(t TB, port int, args []string) *RedisServer {
 	t.Helper()
-	binary := RedisBinary(t)
+	binary := redisBinary(t)
 	args = append([]string{
 		"--bind", "127.0.0.1", "--port", strconv.Itoa(port), "--dir", t.TempDir(),
 		"--save", "", "--repl-diskless-sync-delay", "0",

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -36,13 +35,11 @@ func Sentinel(t TB, replicas int, args ...string) *RedisSentinel {
 	for i := range ports {
 		ports[i] = FreePort(t)
 	}
-	binary := RedisBinary(t)
+	binary := redisBinary(t)
 	for _, port := range ports {
 		dir := t.TempDir()
 		file := filepath.Join(dir, "sentinel.conf")
-		if err := os.WriteFile(file, []byte(s.config(port, ports, passwordIn(args))), 0o600); err != nil {
-			t.Fatalf("%v", err)
-		}
+		writeFile(t, file, s.config(port, ports, passwordIn(args)))
 		server := &RedisServer{Port: port, Addr: Address(port)}
 		server.Process = Start(t, func() *exec.Cmd { return exec.Command(binary, file, "--sentinel", "--dir", dir) }, server.answers)
 		s.Sentinels = append(s.Sentinels, newNode(server, ""))

@@ -12,16 +12,19 @@ import (
 // f started, and returns the first failure or missing server as an error.
 func Run(f func(TB)) error {
 	var p program
-	var running sync.WaitGroup
-	running.Go(func() { f(&p) })
-	running.Wait()
-	for _, cleanup := range slices.Backward(p.cleanups) {
-		running.Go(cleanup)
-		running.Wait()
-	}
+	apart(func() { f(&p) })
+	p.cleanUp()
 	return p.err
 }
 
+// apart runs f on a goroutine of its own, which Fatalf may end.
+func apart(f func()) {
+	var running sync.WaitGroup
+	running.Go(f)
+	running.Wait()
+}
+
+// program is a [TB] outside any test.
 type program struct {
 	mu       sync.Mutex
 	cleanups []func()
@@ -34,6 +37,12 @@ func (p *program) Cleanup(f func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.cleanups = append(p.cleanups, f)
+}
+
+func (p *program) cleanUp() {
+	for _, cleanup := range slices.Backward(p.cleanups) {
+		apart(cleanup)
+	}
 }
 
 func (p *program) TempDir() string {

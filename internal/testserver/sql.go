@@ -81,7 +81,7 @@ func OpenSQL(t TB, url string) *sql.DB {
 func SQLite(t TB) string { return "sqlite:" + filepath.Join(t.TempDir(), "test.db") }
 
 // Postgres starts a server. settings are such as "ssl=on". Kill and Restart
-// crash it; Freeze stops only new connections, so use a proxy to stall the others.
+// crash it; Freeze stops open connections too, but only on Linux.
 func Postgres(t TB, settings ...string) *SQLServer {
 	t.Helper()
 	installed, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb")

@@ -3,13 +3,12 @@ package testserver
 import (
 	"fmt"
 	"os"
-	"slices"
 	"sync"
 	"testing"
 )
 
 // sharedSQL is a server that starts when a test first needs it and stays until
-// [StopShared].
+// [Main] ends.
 type sharedSQL struct {
 	mu     sync.Mutex
 	server *SQLServer
@@ -42,22 +41,12 @@ type outliving struct {
 func (o outliving) Cleanup(f func()) { o.owner.Cleanup(f) }
 func (o outliving) TempDir() string  { return o.owner.TempDir() }
 
-// StopShared stops the shared servers and removes their files. A package that
-// uses them calls it from TestMain, or has [Main] do so.
-func StopShared() {
-	for _, s := range []*sharedSQL{&sharedPostgres, &sharedMariaDB} {
-		for _, cleanup := range slices.Backward(s.owner.cleanups) {
-			cleanup()
-		}
-		s.server, s.owner.cleanups = nil, nil
-	}
-}
-
 // Main is a TestMain that stops the shared servers, then fails the run if a
 // check does, such as one for leaked goroutines.
 func Main(m *testing.M, checks ...func() error) {
 	status := m.Run()
-	StopShared()
+	sharedPostgres.owner.cleanUp()
+	sharedMariaDB.owner.cleanUp()
 	for _, check := range checks {
 		if err := check(); err != nil {
 			fmt.Fprintln(os.Stderr, err)

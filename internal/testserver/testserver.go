@@ -108,3 +108,10 @@ func poll(check func() error, exited <-chan struct{}) error {
 		}
 	}
 }
+
+func writeFile(t TB, path, text string) {
+	t.Helper()
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatalf("%v", err)
+	}
+}

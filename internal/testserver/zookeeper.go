@@ -109,18 +109,3 @@ func (s *ZooKeeperServer) Leads() bool {
 	answer, _ := s.Ask("srvr")
 	return strings.Contains(answer, "Mode: leader")
 }
-
-func writeFile(t TB, path, text string) {
-	t.Helper()
-	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-		t.Fatalf("%v", err)
-	}
-}
-
-func listens(addr string) error {
-	conn, err := net.Dial("tcp", addr)
-	if err != nil {
-		return err
-	}
-	return conn.Close()
-}
