@@ -107,3 +107,11 @@ func TestScriptGetsTheTerminalBackAndEndsAtCtrlC(t *testing.T) {
 	require.NotContains(t, s.read("screen"), "went-on")
 	s.press("echo status-$?; $H show job\n", "status-130", "is free")
 }
+
+func TestResizingTheWindowDoesNotEndARunThatIsStarting(t *testing.T) {
+	t.Parallel()
+	s := startShell(t)
+	const resize = `(while kill -WINCH 0; do :; done) & `
+	s.press(`bash -c '`+resize+`n=0; while ((n < 10)) && $H run job -- true >/dev/null; do ((n++)); done; kill $!; echo ran-$n-$((0))'`+"\n", "-0\r")
+	require.Contains(t, s.read("screen"), "ran-10-0")
+}

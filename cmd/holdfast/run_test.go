@@ -36,6 +36,7 @@ func TestRunExitsWithTheCommandsStatus(t *testing.T) {
 		got := newProcess(t, s.url, "run", "--at-least", "1h", "job", "--", program).start().requireExit(code)
 		require.Contains(t, got.stderr, program)
 	}
+	require.Contains(t, newProcess(t, s.url, "run", "job", "--", "echo hi").start().requireExit(127).stderr, "sh -c")
 	// Only exec finds this out, when the lock is already held.
 	runScript(t, s.url, "", `echo '#!/no/such/shell' >`+dir+`/script; chmod +x `+dir+`/script`).requireExit(0)
 	newProcess(t, s.url, "run", "job", "--", dir+"/script").start().requireExit(127)

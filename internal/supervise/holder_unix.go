@@ -17,7 +17,7 @@ import (
 const killPatience = 10 * time.Second
 
 var (
-	errOverdue   = fmt.Errorf("%w: the lease was about to end", holdfast.ErrLost)
+	errOverdue   = fmt.Errorf("%w: the lease was about to end, at its at-most time or for want of a renewal", holdfast.ErrLost)
 	errGuardDied = errors.New("the guard process died, so the command was killed")
 	errSurvivors = errors.New("some of the command's processes could not be killed and may still run")
 )
@@ -41,7 +41,7 @@ type holder struct {
 
 // supervise runs the command, and returns when all its processes are gone.
 func (h *holder) supervise(path string) (code int, err error) {
-	h.terminal = openTerminal(h.signals)
+	h.terminal = openTerminal()
 	defer func() { h.terminal.close(err != nil || code > codeSignal) }()
 	for lost := h.lease.Context().Done(); ; {
 		select {
@@ -95,6 +95,7 @@ func (h *holder) start(path string) {
 		h.tell(order{Stop: true})
 		return
 	}
+	h.terminal.relay(h.signals)
 	h.replan()
 	h.tell(order{Deadline: h.deadline, Start: &launch{
 		Path: path, Args: h.job.Command, Env: environment(h.lease), Grace: h.job.Grace, Foreground: h.terminal.lendAtStart(),

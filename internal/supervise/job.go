@@ -16,6 +16,7 @@ import (
 	"io/fs"
 	"log/slog"
 	"os/exec"
+	"strings"
 	"time"
 
 	"github.com/holdfast-lock/holdfast"
@@ -75,7 +76,11 @@ func startError(program string, cause error) error {
 func (j Job) findProgram() (string, error) {
 	path, err := exec.LookPath(j.Command[0])
 	if err != nil && !errors.Is(err, exec.ErrDot) { // the user's own PATH asks for it
-		return "", startError(j.Command[0], err)
+		err = startError(j.Command[0], err)
+		if strings.Contains(j.Command[0], " ") {
+			err = fmt.Errorf("%w; no shell reads the command, so give its words apart, or use sh -c", err)
+		}
+		return "", err
 	}
 	return path, nil
 }

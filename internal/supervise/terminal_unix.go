@@ -32,7 +32,7 @@ type terminal struct {
 	modes      *term.State // as they were at the start
 }
 
-func openTerminal(signals chan<- os.Signal) *terminal {
+func openTerminal() *terminal {
 	tty, err := os.OpenFile("/dev/tty", os.O_RDWR, 0)
 	if err != nil {
 		return &terminal{}
@@ -41,11 +41,16 @@ func openTerminal(signals chan<- os.Signal) *terminal {
 	t := &terminal{tty: tty, group: group, stopSignal: syscall.SIGTSTP, wanted: foregroundOf(0) != 0 && foregroundOf(1) != 0}
 	t.modes, _ = term.GetState(int(tty.Fd())) // nil if it has hung up
 	signal.Ignore(syscall.SIGTTOU)            // or taking the terminal back would stop the holder
-	if !t.wanted {
+	return t
+}
+
+// relay asks for the terminal's signals if the command will not get them itself.
+// It must wait for the start, since any signal before that ends the run.
+func (t *terminal) relay(signals chan<- os.Signal) {
+	if t.tty != nil && !t.wanted {
 		signal.Notify(signals, syscall.SIGTSTP, syscall.SIGWINCH)
 		t.stopSignal = syscall.SIGTTIN
 	}
-	return t
 }
 
 // foregroundOf returns zero unless fd is the controlling terminal.
