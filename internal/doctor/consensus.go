@@ -2,10 +2,8 @@ package doctor
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"log/slog"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -32,12 +30,12 @@ type members struct {
 }
 
 func newMembers(r *Report) *members {
-	return &members{Report: r, name: "holdfast-doctor-" + rand.Text()}
+	return &members{Report: r, name: trialName()}
 }
 
 // try reports whether the server grants locks. mend is advice in case it refuses.
 func (m *members) try(ctx context.Context, addr string, s store.Store, mend string) bool {
-	client := holdfast.New(s, trialTTL, holdfast.Label("holdfast doctor"), holdfast.Logger(slog.New(slog.DiscardHandler)))
+	client := holdfast.New(s, trialOptions(trialTTL)...)
 	m.clients = append(m.clients, client)
 	_, err := client.TryLock(ctx, m.name)
 	switch {

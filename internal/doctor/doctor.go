@@ -53,20 +53,26 @@ func (r *Report) Worst() Status {
 	return OK
 }
 
-func (r *Report) ok(check, detail string) {
-	r.Findings = append(r.Findings, Finding{Check: check, Status: OK, Detail: detail})
+// tidy makes one line of a detail that quotes an error. pgx has one for each attempt.
+var tidy = strings.NewReplacer("holdfast: ", "", "\n\t", " ", "\n", "; ")
+
+func (r *Report) add(f Finding) {
+	f.Detail = tidy.Replace(f.Detail)
+	r.Findings = append(r.Findings, f)
 }
 
+func (r *Report) ok(check, detail string) { r.add(Finding{Check: check, Status: OK, Detail: detail}) }
+
 func (r *Report) warn(check, detail, mend string) {
-	r.Findings = append(r.Findings, Finding{Check: check, Status: Warning, Detail: detail, Mend: mend})
+	r.add(Finding{Check: check, Status: Warning, Detail: detail, Mend: mend})
 }
 
 // fail records a failure. err may be nil; otherwise it is added to detail.
 func (r *Report) fail(check, detail string, err error, mend string) {
 	if err != nil {
-		detail = fmt.Sprintf("%s: %s", detail, strings.ReplaceAll(err.Error(), "holdfast: ", ""))
+		detail = fmt.Sprintf("%s: %v", detail, err)
 	}
-	r.Findings = append(r.Findings, Finding{Check: check, Status: Failed, Detail: detail, Mend: mend, Err: err})
+	r.add(Finding{Check: check, Status: Failed, Detail: detail, Mend: mend, Err: err})
 }
 
 // adopt adds the findings about one server.
@@ -93,7 +99,7 @@ func step[T any](ctx context.Context, f func(context.Context) (T, error)) (T, er
 
 // examiner checks one kind of store, and ends with [Report.tryLocks] if that
 // has any chance. It gets a URL without surrounding space, and fails only if
-// the URL is bad. What it writes must be gone when it returns.
+// the URL is bad. Its trial locks must be gone when it returns.
 type examiner func(ctx context.Context, rawURL string, r *Report) error
 
 // examiners is by lower-case scheme.

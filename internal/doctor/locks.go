@@ -12,12 +12,19 @@ import (
 	"github.com/holdfast-lock/holdfast/storeurl"
 )
 
+// trialName is a name that no user's lock has.
+func trialName() string { return "holdfast-doctor-" + rand.Text() }
+
+// trialOptions are those of every client that takes a trial lock.
+func trialOptions(more ...holdfast.Option) []holdfast.Option {
+	return append(more, holdfast.Label("holdfast doctor"), holdfast.Logger(slog.New(slog.DiscardHandler)))
+}
+
 // tryLocks has two clients contend for a random name, as two processes would.
 func (r *Report) tryLocks(ctx context.Context, rawURL string, options ...holdfast.Option) {
 	ctx, cancel := context.WithTimeout(ctx, 3*patience)
 	defer cancel()
-	took, err := contend(ctx, rawURL, append(options,
-		holdfast.Label("holdfast doctor"), holdfast.Wait(patience), holdfast.Logger(slog.New(slog.DiscardHandler))))
+	took, err := contend(ctx, rawURL, append(trialOptions(options...), holdfast.Wait(patience)))
 	if err != nil {
 		r.fail("locks", "a trial lock failed", err, "mend any other failure first; otherwise the message names the cause")
 		return
@@ -36,7 +43,7 @@ func contend(ctx context.Context, rawURL string, options []holdfast.Option) (too
 		}
 		defer clients[i].Close() // which releases whatever a failed step left held
 	}
-	name := "holdfast-doctor-" + rand.Text()
+	name := trialName()
 	first, err := clients[0].Lock(ctx, name)
 	if err != nil {
 		return 0, err

@@ -2,7 +2,6 @@ package doctor
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
@@ -37,7 +36,7 @@ func newRedisVisit(rawURL string) (*redisVisit, error) {
 	if _, err := redislocks.CounterKey(v.prefix, v.Kind == redisurl.Cluster, "any"); err != nil {
 		return nil, fmt.Errorf("%w: %w", holdfast.ErrInvalid, err)
 	}
-	v.scratch = v.prefix + "{holdfast-doctor-" + rand.Text() + "}"
+	v.scratch = v.prefix + "{" + trialName() + "}"
 	return v, nil
 }
 

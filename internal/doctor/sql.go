@@ -6,10 +6,10 @@ import (
 	"database/sql"
 	"fmt"
 
-	"github.com/holdfast-lock/holdfast/internal/interrupt"
 	"github.com/holdfast-lock/holdfast/internal/sqldialect"
 	"github.com/holdfast-lock/holdfast/internal/sqlurl"
 	"github.com/holdfast-lock/holdfast/sqlstore"
+	"github.com/holdfast-lock/holdfast/store"
 	"github.com/holdfast-lock/holdfast/storeurl"
 )
 
@@ -81,11 +81,9 @@ func examineSQL(ctx context.Context, rawURL string, r *Report) error {
 	}
 	defer db.Close()
 
-	step, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	d, err := interrupt.Call(step, func() (sqldialect.Dialect, error) { return sqldialect.Detect(step, db) })
+	d, err := sqlStep(ctx, func(ctx context.Context) (sqldialect.Dialect, error) { return sqldialect.Detect(ctx, db) })
 	if err != nil {
-		r.fail("connection", "no usable answer", err, "check the address or path, the database's name, the password and the TLS settings")
+		r.fail("connection", "no usable answer", err, "check that the server is up, its address or path, the database's name, the password and the TLS settings")
 		return nil
 	}
 	r.ok("connection", fmt.Sprintf("the database speaks %v", d))
@@ -93,10 +91,9 @@ func examineSQL(ctx context.Context, rawURL string, r *Report) error {
 		r.runSQLCheck(ctx, db, check)
 	}
 
-	step, cancel = context.WithTimeout(ctx, patience)
-	defer cancel()
 	table := cmp.Or(params["table"], sqlstore.DefaultTable)
-	switch exists, err := (sqldialect.Schema{Name: table, Version: 1}).Exists(step, db, d); {
+	schema := sqldialect.Schema{Name: table, Version: 1}
+	switch exists, err := sqlStep(ctx, func(ctx context.Context) (bool, error) { return schema.Exists(ctx, db, d) }); {
 	case err != nil:
 		r.fail("table", table+" cannot be used", err, "grant the rights that docs/sql.md lists, or upgrade holdfast")
 		return nil
@@ -109,11 +106,21 @@ func examineSQL(ctx context.Context, rawURL string, r *Report) error {
 	return nil
 }
 
+// sqlStep is a [step] that marks an outage as one.
+func sqlStep[T any](ctx context.Context, f func(context.Context) (T, error)) (T, error) {
+	value, err := step(ctx, f)
+	if sqldialect.Transient(err) {
+		err = store.Unavailable(err)
+	}
+	return value, err
+}
+
 func (r *Report) runSQLCheck(ctx context.Context, db *sql.DB, check sqlCheck) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	amiss := false
-	switch err := sqldialect.Each(ctx, db, check.amiss, nil, func(*sql.Rows) error { amiss = true; return nil }); {
+	amiss, err := sqlStep(ctx, func(ctx context.Context) (found bool, err error) {
+		err = sqldialect.Each(ctx, db, check.amiss, nil, func(*sql.Rows) error { found = true; return nil })
+		return found, err
+	})
+	switch {
 	case err != nil:
 		r.warn(check.name, "could not be checked: "+err.Error(), "ask the database's administrator")
 	case !amiss:

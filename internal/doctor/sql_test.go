@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast-lock/holdfast"
 	"github.com/holdfast-lock/holdfast/internal/doctor"
 	"github.com/holdfast-lock/holdfast/internal/testserver"
 )
@@ -54,4 +55,15 @@ func TestSQLiteFilesAreJudged(t *testing.T) {
 	_, err := testserver.OpenSQL(t, url).Exec("UPDATE holdfast_schema SET version = 2")
 	require.NoError(t, err)
 	requireSQLTrouble(t, url, "table failed")
+}
+
+func TestDatabaseThatIsDownIsAnOutageToldOnOneLine(t *testing.T) {
+	t.Parallel()
+	for _, scheme := range []string{"postgres", "mysql"} {
+		report, err := doctor.Examine(t.Context(), scheme+"://app:secret@"+testserver.Address(testserver.FreePort(t))+"/app")
+		require.NoError(t, err)
+		require.ErrorIs(t, report.Findings[0].Err, holdfast.ErrUnavailable)
+		require.Contains(t, report.Findings[0].Detail, "refused")
+		require.NotContains(t, report.Findings[0].Detail, "\n")
+	}
 }
