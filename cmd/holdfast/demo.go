@@ -26,18 +26,22 @@ that Redis instead, touches only keys under a random prefix, and deletes them.`,
 }
 
 func runDemo(command *cobra.Command, _ []string) error {
-	url, err := storeURL(command)
-	where := "your Redis"
-	if !command.Flag("store").Changed {
-		var server *embedded.Redis
-		if server, err = embedded.StartRedis(); err == nil {
-			defer server.Close()
-			url, where = server.URL(), "an embedded Redis"
+	if command.Flag("store").Changed {
+		url, err := storeURL(command)
+		if err != nil {
+			return err
 		}
+		return runDemoOn(command, url, "your Redis")
 	}
+	server, err := embedded.StartRedis()
 	if err != nil {
 		return err
 	}
+	defer server.Close()
+	return runDemoOn(command, server.URL(), "an embedded Redis")
+}
+
+func runDemoOn(command *cobra.Command, url, where string) error {
 	command.PrintErrf("Killing and stopping real processes that hold %v leases on %s...\n\n", demo.Lease, where)
 	started := time.Now()
 	outcomes, err := demo.Run(command.Context(), url)

@@ -14,9 +14,9 @@ func newDoctorCommand() *cobra.Command {
 	return withJSON(&cobra.Command{
 		Use:   "doctor",
 		Short: "Check that a store can keep locks safely",
-		Long: `doctor tries each thing that the locks need on the store, takes a trial lock
+		Long: `Doctor tries each thing that the locks need on the store, takes a trial lock
 under a random name, and says what is wrong and how to mend it. It changes no
-setting and touches no other lock.
+setting and touches no other lock. On SQL, the trial creates the tables.
 
 It exits with 0 if nothing failed (warnings included), 69 if a failure is an
 outage, and 1 after any other.`,

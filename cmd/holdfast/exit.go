@@ -74,6 +74,14 @@ func classifyErrors(command *cobra.Command) {
 		// cobra would answer a mistyped subcommand with help and success.
 		command.Args, command.RunE = cobra.ArbitraryArgs, needSubcommand
 	}
+	if count := command.Args; count != nil {
+		command.Args = func(command *cobra.Command, args []string) error {
+			if count(command, args) != nil { // cobra's message does not say what is wanted
+				return usageErrorf("wrong number of arguments (%d); the form is: %s", len(args), command.UseLine())
+			}
+			return nil
+		}
+	}
 	if run := command.RunE; run != nil {
 		command.RunE = func(command *cobra.Command, args []string) error {
 			err := run(command, args)
@@ -104,7 +112,13 @@ var (
 )
 
 func withoutPasswords(message string) string {
-	return queryPassword.ReplaceAllString(userPassword.ReplaceAllString(message, "${1}xxxxx@"), "${1}xxxxx")
+	message = userPassword.ReplaceAllStringFunc(message, func(login string) string {
+		if login == "://USER:PASSWORD@" { // a message that shows the form of a URL
+			return login
+		}
+		return userPassword.ReplaceAllString(login, "${1}xxxxx@")
+	})
+	return queryPassword.ReplaceAllString(message, "${1}xxxxx")
 }
 
 // report prints err and returns its exit code.
@@ -120,7 +134,7 @@ func report(command *cobra.Command, err error) int {
 	for line := range strings.SplitSeq(message, "\n") {
 		command.PrintErrln("holdfast:", printable(strings.TrimLeft(line, "\t"))) // pgx indents each attempt
 	}
-	if exit.code == exitUsage {
+	if exit.code == exitUsage && !errors.Is(err, holdfast.ErrBusy) { // --busy-exit-code may be any
 		command.PrintErrf("See %q.\n", command.CommandPath()+" --help")
 	}
 	return exit.code

@@ -36,9 +36,10 @@ sorted by name. It reads the store a page at a time, so it is not a snapshot.`,
 
 func newShowCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:   "show NAME",
-		Short: "Show who holds a lock and who waits for it",
-		Args:  cobra.ExactArgs(1),
+		Use:        "show NAME",
+		SuggestFor: []string{"status", "inspect", "info"},
+		Short:      "Show who holds a lock and who waits for it",
+		Args:       cobra.ExactArgs(1),
 	}
 	return asQuery(command, 10*time.Second, func(ctx context.Context, locks *holdfast.Client, args []string) (view, error) {
 		entry, err := locks.Inspect(ctx, args[0])
@@ -49,8 +50,9 @@ func newShowCommand() *cobra.Command {
 
 func newBreakCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:   "break NAME",
-		Short: "Take a lock away from its holders",
+		Use:        "break NAME",
+		SuggestFor: []string{"unlock", "release", "delete"},
+		Short:      "Take a lock away from its holders",
 		Long: `Break makes the holders of NAME fail their next renewal. The lock comes free when
 they let go or their leases run out, so there are never two live holders.
 

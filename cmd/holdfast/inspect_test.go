@@ -139,6 +139,7 @@ func TestQueriesSayWhyTheStoreGaveNoAnswer(t *testing.T) {
 		got := invoke(t.Context(), command, "job", "--store", "redis://:secret@"+guarded.Addr)
 		require.Equal(t, exitUnavailable, got.code, got.stderr)
 		require.Contains(t, got.stderr, "WRONGPASS")
+		require.Contains(t, got.stderr, "holdfast doctor")
 		require.NotContains(t, got.stderr, "secret")
 
 		got = invoke(t.Context(), command, "job", "--timeout", "50 MS", "--store", "redis://"+frozen.Addr)

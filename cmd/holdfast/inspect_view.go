@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -26,8 +27,7 @@ func (l lockList) rows(t *table) {
 			holders = []partyView{{State: "free"}}
 		}
 		for _, p := range holders {
-			t.row(lock.Name, p.State, p.kind(), cmp.Or(p.Host, unknown), number(int64(p.PID)), p.since(), p.left(), number(p.Fence),
-				len(lock.Waiters), cmp.Or(p.Label, unknown))
+			t.row(append([]any{lock.Name}, p.cells(len(lock.Waiters))...)...)
 		}
 	}
 }
@@ -48,10 +48,8 @@ func (l lockView) rows(t *table) {
 		return
 	}
 	t.row("STATE", "KIND", "HOST", "PID", "SINCE", "LEFT", "FENCE", "LABEL")
-	for _, parties := range [][]partyView{l.Holders, l.Waiters} {
-		for _, p := range parties {
-			t.row(p.State, p.kind(), cmp.Or(p.Host, unknown), number(int64(p.PID)), p.since(), p.left(), number(p.Fence), cmp.Or(p.Label, unknown))
-		}
+	for _, p := range slices.Concat(l.Holders, l.Waiters) {
+		t.row(p.cells()...)
 	}
 }
 
@@ -87,6 +85,12 @@ func newPartyViews(parties []holdfast.Party, state string) []partyView {
 		views[i] = v
 	}
 	return views
+}
+
+// cells has the label last, since it is free text.
+func (p partyView) cells(beforeLabel ...any) []any {
+	cells := []any{p.State, p.kind(), cmp.Or(p.Host, unknown), number(int64(p.PID)), p.since(), p.left(), number(p.Fence)}
+	return append(append(cells, beforeLabel...), cmp.Or(p.Label, unknown))
 }
 
 func (p partyView) kind() string {
@@ -133,5 +137,6 @@ func (b breakView) rows(t *table) {
 		t.row("its next renewal, and only fences keep its writes out.")
 	default:
 		t.row(fmt.Sprintf("%q is broken. It comes free when its holders let go or their leases run out.", b.Name))
+		t.row("If they are dead, or it is only kept by --at-least, --now frees it at once.")
 	}
 }

@@ -62,6 +62,26 @@ func TestUsageErrorsExitWith64(t *testing.T) {
 	}
 }
 
+func TestSlipsAreForgivenOrNamed(t *testing.T) {
+	s := startLockStore(t)
+	t.Setenv(storeVariable, " "+strings.ToUpper(s.url)+"\r")
+	require.Equal(t, result{stdout: "[]\n"}, invoke(t.Context(), "LIST", "--Timeout", " 1M", "--JSON\r"))
+
+	for want, args := range map[string][]string{
+		"(0); the form is: holdfast show NAME": {"show"},
+		"(1); the form is: holdfast doctor":    {"doctor", s.url},
+		"did you mean break?":                  {"unlock", "job"},
+		"NAME, then --":                        {"run", "job", "ls", "-l"},
+		"unknown flag: --tll":                  {"run", "job", "--tll", "1s", "--", "true"},
+		"quotation mark":                       {"list", "--store", `"` + s.url + `"`},
+		"redis://USER:PASSWORD@HOST":           {"list", "--store", s.url + "/x"},
+	} {
+		got := invoke(t.Context(), args...)
+		require.Equal(t, exitUsage, got.code, got.stderr)
+		require.Contains(t, got.stderr, want)
+	}
+}
+
 func TestMisplacedURLKeepsItsPasswordSecret(t *testing.T) {
 	for _, url := range []string{"redis://:secret@host", "redis://me:se@cret/secret@host:1/2", "postgres://host?password=secret"} {
 		got := invoke(t.Context(), url)

@@ -3,9 +3,13 @@ package main
 import (
 	"io"
 	"runtime/debug"
+	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 )
+
+func init() { cobra.EnableCaseInsensitive = true }
 
 func newRootCommand(stdout, stderr io.Writer) *cobra.Command {
 	root := &cobra.Command{
@@ -31,19 +35,11 @@ store would not exclude other hosts:
 	// The variable is not the flag's default, which --help would print with its password.
 	root.PersistentFlags().String("store", "", "`URL` of the store (or set "+storeVariable+")")
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
+	root.SetGlobalNormalizationFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+		return pflag.NormalizedName(strings.ToLower(strings.TrimSpace(name)))
+	})
 
-	for _, newCommand := range []func() *cobra.Command{
-		// One subcommand a line.
-		newDemoCommand,
-		newRunCommand,
-		newListCommand,
-		newShowCommand,
-		newBreakCommand,
-		newDoctorCommand,
-		newSaleCommand,
-	} {
-		root.AddCommand(newCommand())
-	}
+	root.AddCommand(newDemoCommand(), newRunCommand(), newListCommand(), newShowCommand(), newBreakCommand(), newDoctorCommand(), newSaleCommand())
 	root.InitDefaultCompletionCmd("completion")
 	classifyErrors(root)
 	return root

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -43,6 +44,8 @@ const runExamples = `  holdfast run deploy -- ./deploy.sh production
   # In the crontab of several hosts: one of them runs it, once an hour.
   holdfast run --at-least 30m --at-most 55m --busy-exit-code 0 report -- make report`
 
+var errRunForm = usageErrorf("run needs one NAME, then --, then a COMMAND")
+
 type runFlags struct {
 	ttl, wait, atLeast, atMost, grace duration
 	noWait, shared                    bool
@@ -65,6 +68,12 @@ func newRunCommand() *cobra.Command {
 			return nil, cobra.ShellCompDirectiveDefault
 		},
 	}
+	command.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
+		if command.Flags().NArg() > 1 { // the flag is the COMMAND's
+			return errRunForm
+		}
+		return err
+	})
 	flags := command.Flags()
 	flags.SortFlags = false
 	flags.Var(&f.wait, "wait", "give up if the lock is still busy after this long (default: never)")
@@ -99,7 +108,7 @@ func (f *runFlags) run(command *cobra.Command, args []string) error {
 	case f.busyExitCode == 0:
 		return nil
 	default:
-		return exitWith(int(f.busyExitCode), err)
+		return exitWith(int(f.busyExitCode), fmt.Errorf("%w; %q says who has it", err, "holdfast show"))
 	}
 }
 
@@ -111,7 +120,7 @@ func (f *runFlags) job(command *cobra.Command, args []string) (supervise.Job, er
 	given := command.Flags().Changed
 	switch {
 	case dash != 1 || len(args) < 2:
-		return supervise.Job{}, usageErrorf("run needs one NAME, then --, then a COMMAND")
+		return supervise.Job{}, errRunForm
 	case f.noWait && given("wait"):
 		return supervise.Job{}, usageErrorf("--wait and --no-wait contradict each other")
 	case f.shared && given("limit"):

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 
 	"github.com/spf13/cobra"
@@ -15,8 +16,11 @@ const storeVariable = "HOLDFAST_STORE"
 // storeURL returns the URL in --store or HOLDFAST_STORE, or a usage error.
 func storeURL(command *cobra.Command) (string, error) {
 	url := flagOrVariable(command, "store", storeVariable)
-	if url == "" {
+	switch {
+	case url == "":
 		return "", usageErrorf("no store: give --store URL or set %s, such as redis://localhost:6379", storeVariable)
+	case url[0] == '"' || url[0] == '\'':
+		return "", usageErrorf("the store URL starts with a quotation mark, which some env files keep: leave the marks out")
 	}
 	return url, nil
 }
@@ -31,7 +35,13 @@ func openLocks(ctx context.Context, command *cobra.Command) (*holdfast.Client, e
 }
 
 // storeError counts a refusal, such as of a password, as the store being unavailable.
-func storeError(err error) error { return exitWith(exitCode(err, exitUnavailable), err) }
+func storeError(err error) error {
+	code := exitCode(err, exitUnavailable)
+	if code == exitUnavailable {
+		err = fmt.Errorf("%w\n%q tries the store, and says how to mend it", err, "holdfast doctor")
+	}
+	return exitWith(code, err)
+}
 
 // newLogger returns a logger that writes to the command's stderr.
 func newLogger(command *cobra.Command, level slog.Level) *slog.Logger {

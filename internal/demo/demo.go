@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/holdfast-lock/holdfast/internal/redislocks"
 	"github.com/holdfast-lock/holdfast/internal/redisurl"
 )
 
@@ -65,7 +66,7 @@ func Run(ctx context.Context, storeURL string) (outcomes []Outcome, err error) {
 	}
 
 	// A user may be confined to the keys that start with the URL's prefix.
-	prefix, mark := "lock:", "holdfast-demo:"+rand.Text()+":"
+	prefix, mark := redislocks.DefaultPrefix, "holdfast-demo:"+rand.Text()+":"
 	if config.Prefix != nil {
 		prefix = *config.Prefix
 	}
