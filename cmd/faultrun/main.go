@@ -18,7 +18,7 @@ import (
 	"github.com/holdfast-lock/holdfast/internal/testserver"
 )
 
-var redisTopologies = []string{"naive", "sentinel-no-acks", "sentinel", "cluster"}
+var defaultTopologies = []string{"naive", "sentinel-no-acks", "sentinel", "cluster"}
 
 func main() {
 	faultrun.ServeClient()
@@ -34,13 +34,13 @@ func command() *cobra.Command {
 		Short: "Check locks while their servers are killed, frozen, cut off, failed over and resharded",
 		Long: "Check locks while their servers are killed, frozen, cut off, failed over and resharded.\n\n" +
 			"Topologies: " + strings.Join(faultrun.Topologies(), ", ") + ".\n" +
-			"The default is: " + strings.Join(redisTopologies, ", ") + ".",
+			"The default is: " + strings.Join(defaultTopologies, ", ") + ".",
 		ValidArgs:    faultrun.Topologies(),
 		Args:         cobra.OnlyValidArgs,
 		SilenceUsage: true,
 		RunE: func(c *cobra.Command, names []string) error {
 			if len(names) == 0 {
-				names = redisTopologies
+				names = defaultTopologies
 			}
 			ctx, stop := signal.NotifyContext(c.Context(), os.Interrupt, syscall.SIGTERM)
 			defer stop()
@@ -49,6 +49,7 @@ func command() *cobra.Command {
 	}
 	c.Flags().Uint64Var(&config.Seed, "seed", 1, "seed for the faults and the clients")
 	c.Flags().DurationVar(&config.Duration, "duration", 40*time.Second, "how long faults strike each topology")
+	c.Flags().IntVar(&config.Faults, "faults", 0, "cause at least this many faults")
 	c.Flags().IntVar(&config.Failovers, "failovers", 0, "force at least this many failovers, and cause no other fault")
 	c.Flags().StringSliceVar(&config.Only, "only", nil, "the faults that may strike (default all)")
 	return c

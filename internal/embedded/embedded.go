@@ -1,6 +1,6 @@
-// Package embedded runs a stand-in for Redis inside the process, so that demos
-// and examples need no server. It is miniredis: much slower than Redis, the more
-// so the more keys it has, and gone with the process.
+// Package embedded runs a stand-in for Redis inside the process, so that the demo
+// and the rehearsal need no server. It is miniredis: much slower than Redis, the
+// more so the more keys it has, and gone with the process.
 package embedded
 
 import (

@@ -11,9 +11,9 @@ import (
 
 // The kinds of Violation.
 const (
-	DoubleGrant  = "double grant"
-	FallingFence = "falling fence"
-	LostUpdate   = "lost update"
+	doubleGrant  = "double grant"
+	fallingFence = "falling fence"
+	lostUpdate   = "lost update"
 )
 
 // Violation is a stretch of one name's history that no correct lock could give.
@@ -52,14 +52,14 @@ func check(named map[string][]hold) []Violation {
 
 func checkWindow(holds []hold) (violations []Violation) {
 	if locking := lockOperations(holds); !porcupine.CheckOperations(lockModel(true), locking) {
-		kind, model := FallingFence, lockModel(true)
+		kind, model := fallingFence, lockModel(true)
 		if !porcupine.CheckOperations(lockModel(false), locking) {
-			kind, model = DoubleGrant, lockModel(false)
+			kind, model = doubleGrant, lockModel(false)
 		}
 		violations = append(violations, Violation{Kind: kind, At: soundUntil(model, locking)})
 	}
 	if writing := writeOperations(holds); !porcupine.CheckOperations(counterModel, writing) {
-		violations = append(violations, Violation{Kind: LostUpdate, At: soundUntil(counterModel, writing)})
+		violations = append(violations, Violation{Kind: lostUpdate, At: soundUntil(counterModel, writing)})
 	}
 	return violations
 }

@@ -27,10 +27,10 @@ func TestCheck(t *testing.T) {
 	}{
 		"a correct history":     {func(_, _ *hold) {}, nil},
 		"a refused stale write": {func(a, b *hold) { a.Outcome, a.Written, b.Read = refused, b.Until, a.Read }, nil},
-		"a broken promise":      {func(a, b *hold) { a.Until = b.Granted + 1 }, []string{DoubleGrant}},
-		"a repeated fence":      {func(a, b *hold) { b.Fence = a.Fence }, []string{FallingFence}},
-		"fences swapped":        {func(a, b *hold) { a.Fence, b.Fence = b.Fence, a.Fence }, []string{FallingFence}},
-		"one value read twice":  {func(a, b *hold) { b.Read = a.Read }, []string{LostUpdate}},
+		"a broken promise":      {func(a, b *hold) { a.Until = b.Granted + 1 }, []string{doubleGrant}},
+		"a repeated fence":      {func(a, b *hold) { b.Fence = a.Fence }, []string{fallingFence}},
+		"fences swapped":        {func(a, b *hold) { a.Fence, b.Fence = b.Fence, a.Fence }, []string{fallingFence}},
+		"one value read twice":  {func(a, b *hold) { b.Read = a.Read }, []string{lostUpdate}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			// The pair straddles the end of the first window.

@@ -14,6 +14,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/holdfast-lock/holdfast"
+	"github.com/holdfast-lock/holdfast/internal/hostclock"
 )
 
 const (
@@ -22,7 +23,6 @@ const (
 	// historyDescriptor is the pipe that all clients write to. A line is short
 	// enough for its write to be atomic.
 	historyDescriptor = 3
-	keyPrefix         = "lock:"
 )
 
 // Busy names are waited for and held briefly. They show hand-overs and outages.
@@ -42,7 +42,6 @@ func names(kind string, count int) []string {
 type order struct {
 	URL   string
 	Data  string // the address of the Redis that keeps the counters
-	TTL   time.Duration
 	Naive bool
 	Seed  [2]uint64
 }
@@ -85,7 +84,7 @@ func (c *client) serve(text string) (err error) {
 	for range time.Tick(60 * time.Millisecond) {
 		work := time.Millisecond
 		if r.IntN(5) == 0 {
-			work = upTo(r, c.TTL*3/2)
+			work = upTo(r, ttl*3/2)
 		}
 		go c.cycle(ctx, pick(r, quietNames), true, work)
 	}
@@ -105,23 +104,23 @@ func (c *client) contend(ctx context.Context, name string, r *rand.Rand) {
 
 // cycle takes a lock and adds one to its counter, with work between read and write.
 func (c *client) cycle(ctx context.Context, name string, try bool, work time.Duration) {
-	h := hold{ID: fmt.Sprint(os.Getpid(), "-", c.holds.Add(1)), Name: name, Asked: now()}
+	h := hold{ID: fmt.Sprint(os.Getpid(), "-", c.holds.Add(1)), Name: name, Asked: hostclock.Now()}
 	held, err := c.recipe.lock(ctx, name, try)
 	if try && (errors.Is(err, holdfast.ErrBusy) || errors.Is(err, holdfast.ErrUnavailable) || errors.Is(err, holdfast.ErrLost)) {
 		return
 	} else if err != nil {
 		c.fail(err)
 	}
-	h.Granted, h.Fence, h.Until = now(), held.fence(), promised(held)
+	h.Granted, h.Fence, h.Until = hostclock.Now(), held.fence(), promised(held)
 	c.send(message{Hold: &h})
 
-	h.Began = now()
+	h.Began = hostclock.Now()
 	h.Outcome = held.increment(func() (int64, error) {
 		h.Read, err = c.counters.IncrBy(ctx, name, 0).Result()
 		time.Sleep(work)
 		return h.Read, err
 	})
-	h.Written = now()
+	h.Written = hostclock.Now()
 	h.Until = min(h.Written, promised(held))
 	c.send(message{Hold: &h})
 	held.unlock()
@@ -129,7 +128,7 @@ func (c *client) cycle(ctx context.Context, name string, try bool, work time.Dur
 
 // promised converts the end of a lease. A pause in between only makes it earlier.
 func promised(held grant) time.Duration {
-	at := now()
+	at := hostclock.Now()
 	return at + time.Until(held.until())
 }
 

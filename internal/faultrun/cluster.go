@@ -6,51 +6,69 @@ import (
 	"time"
 
 	"github.com/holdfast-lock/holdfast/internal/redisio"
+	"github.com/holdfast-lock/holdfast/internal/redislocks"
 	"github.com/holdfast-lock/holdfast/internal/testserver"
 )
 
-func init() {
-	register(Topology{Name: "cluster", Start: func(t testserver.TB) Deployment {
-		return cluster{testserver.Cluster(t, 3, 1)}
-	}})
+// cluster is three primaries with a replica each.
+type cluster struct {
+	*testserver.RedisCluster
+	// elected is when each shard last had an election.
+	elected map[*testserver.RedisGroup]time.Time
 }
 
-// cluster is three primaries with a replica each.
-type cluster struct{ *testserver.RedisCluster }
+func startCluster(t testserver.TB) deployment {
+	return cluster{testserver.Cluster(t, 3, 1), map[*testserver.RedisGroup]time.Time{}}
+}
 
-func (c cluster) Faults() []Fault {
-	failover := func(name string, how ...any) Fault {
-		return Fault{Name: name, Failover: true, Strike: func(r *rand.Rand) func() {
-			c.FailOver(c.pickGroup(r), how...)
-			return c.Settle
-		}}
-	}
-	return append([]Fault{
-		failover("force-failover", "takeover"),
-		{Name: "reshard", Strike: c.reshard},
-		failover("orderly-failover"),
+func (c cluster) faults() []fault {
+	return append([]fault{
+		{name: "force-failover", failover: true, strike: c.takeOver},
+		{name: "reshard", strike: c.reshard},
+		{name: "orderly-failover", failover: true, strike: c.handOver},
 	}, replicationFaults(c)...)
 }
 
-func slotOf(name string) int { return redisio.Slot(keyPrefix + name) }
+func slotOf(name string) int { return redisio.Slot(redislocks.DefaultPrefix + name) }
 
 // pickGroup picks a shard whose trouble will show in the busy names.
 func (c cluster) pickGroup(r *rand.Rand) *testserver.RedisGroup {
 	return c.Owner(slotOf(pick(r, busyNames)))
 }
 
+func (c cluster) takeOver(r *rand.Rand) (heal func()) {
+	c.FailOver(c.pickGroup(r), "takeover")
+	return c.Settle
+}
+
+// handOver first lets the shard's last election be forgotten, which takes four
+// node timeouts. Until then Redis holds no new one: the replica reuses its old
+// votes and is deposed at once, or gets none, and the primary pauses writes for 5 s.
+func (c cluster) handOver(r *rand.Rand) (heal func()) {
+	shard := c.pickGroup(r)
+	time.Sleep(time.Until(c.elected[shard].Add(4 * quickToSuspect)))
+	c.elect(shard, nil, func() { c.FailOver(shard) })
+	return c.Settle
+}
+
 func (c cluster) replace(shard *testserver.RedisGroup) {
-	suspectAfter := func(d time.Duration, down *testserver.RedisNode) {
+	c.elect(shard, shard.Primary, func() { c.AwaitFailover(shard) })
+}
+
+// elect shortens the node timeout, on all nodes but one that is down, for the
+// length of an election.
+func (c cluster) elect(shard *testserver.RedisGroup, down *testserver.RedisNode, election func()) {
+	suspectAfter := func(d time.Duration) {
 		for _, node := range c.Nodes() {
 			if node != down {
 				node.Do("config", "set", "cluster-node-timeout", d.Milliseconds())
 			}
 		}
 	}
-	old := shard.Primary
-	suspectAfter(quickToSuspect, old)
-	c.AwaitFailover(shard)
-	suspectAfter(slowToSuspect, old)
+	suspectAfter(quickToSuspect)
+	election()
+	c.elected[shard] = time.Now()
+	suspectAfter(slowToSuspect)
 }
 
 // reshard leaves several slots half moved until it is healed.

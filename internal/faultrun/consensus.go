@@ -8,23 +8,6 @@ import (
 	"github.com/holdfast-lock/holdfast/internal/testserver"
 )
 
-func init() {
-	register(Topology{Name: "zookeeper", Start: func(t testserver.TB) Deployment {
-		e := ensemble{t: t, scheme: "zk"}
-		for _, s := range testserver.ZooKeeperEnsemble(t, 3, "syncLimit=10") {
-			e.members = append(e.members, member{s, s.Process, s.Addr})
-		}
-		return e
-	}})
-	register(Topology{Name: "etcd", Start: func(t testserver.TB) Deployment {
-		e := ensemble{t: t, scheme: "etcd"}
-		for _, s := range testserver.EtcdCluster(t, 3, "--heartbeat-interval", "50", "--election-timeout", "500") {
-			e.members = append(e.members, member{s, s.Process, s.Addr})
-		}
-		return e
-	}})
-}
-
 // ensemble is three servers that elect a leader.
 type ensemble struct {
 	t       testserver.TB
@@ -43,6 +26,22 @@ type voter interface {
 	Serving() error
 }
 
+func startZooKeeper(t testserver.TB) deployment {
+	e := ensemble{t: t, scheme: "zk"}
+	for _, s := range testserver.ZooKeeperEnsemble(t, 3, "syncLimit=10") {
+		e.members = append(e.members, member{s, s.Process, s.Addr})
+	}
+	return e
+}
+
+func startEtcd(t testserver.TB) deployment {
+	e := ensemble{t: t, scheme: "etcd"}
+	for _, s := range testserver.EtcdCluster(t, 3, "--heartbeat-interval", "50", "--election-timeout", "500") {
+		e.members = append(e.members, member{s, s.Process, s.Addr})
+	}
+	return e
+}
+
 func (e ensemble) URL() string {
 	var addrs []string
 	for _, m := range e.members {
@@ -51,9 +50,9 @@ func (e ensemble) URL() string {
 	return e.scheme + "://" + strings.Join(addrs, ",")
 }
 
-func (e ensemble) Faults() []Fault {
+func (e ensemble) faults() []fault {
 	leader, followers := e.those(true), e.those(false)
-	return []Fault{
+	return []fault{
 		e.whole(crash("kill-leader", leader), true),
 		e.whole(freeze("freeze-leader", leader), true),
 		e.whole(crash("kill-follower", followers), false),
@@ -79,10 +78,10 @@ func (e ensemble) those(lead bool) func() []*testserver.Process {
 	}
 }
 
-// whole makes the healing of fault wait until every member serves.
-func (e ensemble) whole(fault Fault, failover bool) Fault {
-	return Fault{Name: fault.Name, Failover: failover, Strike: func(r *rand.Rand) func() {
-		heal := fault.Strike(r)
+// whole makes the healing of f wait until every member serves.
+func (e ensemble) whole(f fault, failover bool) fault {
+	return fault{name: f.name, failover: failover, strike: func(r *rand.Rand) func() {
+		heal := f.strike(r)
 		return func() {
 			heal()
 			for _, m := range e.members {

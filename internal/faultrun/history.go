@@ -12,7 +12,7 @@ import (
 )
 
 // hold is one grant as its client saw it. The client reports it again whenever
-// it knows more, since it may be killed at any moment. Times are read from now.
+// it knows more, since it may be killed at any moment. Times are the host's clock.
 type hold struct {
 	ID    string
 	Name  string

@@ -28,14 +28,14 @@ type grant interface {
 
 func openRecipe(ctx context.Context, o order, counters *redis.Client) (recipe, error) {
 	if !o.Naive {
-		locks, err := storeurl.Open(ctx, o.URL, holdfast.TTL(o.TTL))
+		locks, err := storeurl.Open(ctx, o.URL, holdfast.TTL(ttl))
 		return fenced{locks, redisfence.New(counters)}, err
 	}
 	options, err := redis.ParseURL(o.URL)
 	if err != nil {
 		return nil, err
 	}
-	return naive{redis.NewClient(options), counters, o.TTL}, nil
+	return naive{redis.NewClient(options), counters}, nil
 }
 
 // fenced is holdfast with its guard.
@@ -85,7 +85,6 @@ func outcomeOf(err error) outcome {
 // naive is SET NX PX and DEL, with no renewal, token or fence.
 type naive struct {
 	locks, counters *redis.Client
-	ttl             time.Duration
 }
 
 type naiveGrant struct {
@@ -97,7 +96,7 @@ type naiveGrant struct {
 func (n naive) lock(ctx context.Context, name string, try bool) (grant, error) {
 	for ; ; time.Sleep(10 * time.Millisecond) {
 		asked := time.Now()
-		if n.locks.SetNX(ctx, keyPrefix+name, 1, n.ttl).Val() {
+		if n.locks.SetNX(ctx, name, 1, ttl).Val() {
 			return naiveGrant{n, name, asked}, nil
 		} else if try {
 			return nil, holdfast.ErrBusy
@@ -106,8 +105,8 @@ func (n naive) lock(ctx context.Context, name string, try bool) (grant, error) {
 }
 
 func (g naiveGrant) fence() int64     { return 0 }
-func (g naiveGrant) until() time.Time { return g.asked.Add(g.ttl * 9 / 10) }
-func (g naiveGrant) unlock()          { g.locks.Del(context.Background(), keyPrefix+g.name) }
+func (g naiveGrant) until() time.Time { return g.asked.Add(ttl * 9 / 10) }
+func (g naiveGrant) unlock()          { g.locks.Del(context.Background(), g.name) }
 
 func (g naiveGrant) increment(read func() (int64, error)) outcome {
 	count, err := read()

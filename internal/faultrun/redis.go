@@ -4,26 +4,22 @@ import (
 	"github.com/holdfast-lock/holdfast/internal/testserver"
 )
 
-func init() {
-	register(Topology{Name: "redis", Start: func(t testserver.TB) Deployment {
-		return loneRedis{testserver.Redis(t, "--appendonly", "yes", "--appendfsync", "always")}
-	}})
-	register(Topology{Name: "naive", Unsafe: true, naive: true, Start: func(t testserver.TB) Deployment {
-		return faultless{loneRedis{testserver.Redis(t)}}
-	}})
-}
-
 // loneRedis is one server that keeps its data through a crash.
 type loneRedis struct{ server *testserver.RedisServer }
 
+func startRedis(t testserver.TB) deployment {
+	return loneRedis{testserver.Redis(t, "--appendonly", "yes", "--appendfsync", "always")}
+}
+
 func (l loneRedis) URL() string { return "redis://" + l.server.Addr }
 
-func (l loneRedis) Faults() []Fault {
-	server := func() []*testserver.Process { return []*testserver.Process{l.server.Process} }
-	return []Fault{crash("kill-server", server), freeze("freeze-server", server)}
+func (l loneRedis) faults() []fault {
+	return serverFaults(l.server.Process)
 }
 
 // faultless leaves only the faults of clients.
-type faultless struct{ Deployment }
+type faultless struct{ deployment }
 
-func (faultless) Faults() []Fault { return nil }
+func startFaultless(t testserver.TB) deployment { return faultless{loneRedis{testserver.Redis(t)}} }
+
+func (faultless) faults() []fault { return nil }

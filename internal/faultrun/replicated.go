@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// Nodes are quick to suspect each other only while a fault is meant to be
-	// noticed. At other times a busy machine would add failovers of its own.
+	// Nodes are quick to suspect each other only while a primary is meant to be
+	// replaced. At other times a busy machine would add failovers of its own.
 	quickToSuspect = time.Second
 	slowToSuspect  = 15 * time.Second
 	// replicaLag is how long a primary runs without its replicas before it dies.
@@ -24,9 +24,9 @@ type supervised interface {
 	Settle()
 }
 
-func replicationFaults(s supervised) []Fault {
-	fault := func(name string, failover bool, strike func(*rand.Rand, *testserver.RedisGroup) func()) Fault {
-		return Fault{Name: name, Failover: failover, Strike: func(r *rand.Rand) func() {
+func replicationFaults(s supervised) []fault {
+	inGroup := func(name string, failover bool, strike func(*rand.Rand, *testserver.RedisGroup) func()) fault {
+		return fault{name: name, failover: failover, strike: func(r *rand.Rand) func() {
 			heal := strike(r, s.pickGroup(r))
 			return func() {
 				heal()
@@ -34,8 +34,8 @@ func replicationFaults(s supervised) []Fault {
 			}
 		}}
 	}
-	return []Fault{
-		fault("promote-stale", true, func(_ *rand.Rand, group *testserver.RedisGroup) func() {
+	return []fault{
+		inGroup("promote-stale", true, func(_ *rand.Rand, group *testserver.RedisGroup) func() {
 			old := group.Primary
 			for _, replica := range group.Replicas {
 				replica.CutReplication()
@@ -48,29 +48,29 @@ func replicationFaults(s supervised) []Fault {
 			s.replace(group)
 			return old.Restart
 		}),
-		fault("kill-primary", true, func(_ *rand.Rand, group *testserver.RedisGroup) func() {
+		inGroup("kill-primary", true, func(_ *rand.Rand, group *testserver.RedisGroup) func() {
 			old := group.Primary
 			old.Kill()
 			s.replace(group)
 			return old.Restart
 		}),
-		fault("freeze-primary", true, func(_ *rand.Rand, group *testserver.RedisGroup) func() {
+		inGroup("freeze-primary", true, func(_ *rand.Rand, group *testserver.RedisGroup) func() {
 			old := group.Primary
 			old.Freeze()
 			s.replace(group)
 			return old.Thaw
 		}),
-		fault("kill-replica", false, func(r *rand.Rand, group *testserver.RedisGroup) func() {
+		inGroup("kill-replica", false, func(r *rand.Rand, group *testserver.RedisGroup) func() {
 			replica := pick(r, group.Replicas)
 			replica.Kill()
 			return replica.Restart
 		}),
-		fault("freeze-replica", false, func(r *rand.Rand, group *testserver.RedisGroup) func() {
+		inGroup("freeze-replica", false, func(r *rand.Rand, group *testserver.RedisGroup) func() {
 			replica := pick(r, group.Replicas)
 			replica.Freeze()
 			return replica.Thaw
 		}),
-		fault("cut-off-replica", false, func(r *rand.Rand, group *testserver.RedisGroup) func() {
+		inGroup("cut-off-replica", false, func(r *rand.Rand, group *testserver.RedisGroup) func() {
 			replica := pick(r, group.Replicas)
 			replica.CutReplication()
 			return replica.HealReplication

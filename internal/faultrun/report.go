@@ -30,7 +30,7 @@ func (r *run) report() Report {
 	r.check(r.history.failure())
 	named := r.history.byName()
 	report := Report{
-		Topology: r.topology.Name, Unsafe: r.topology.Unsafe, Seed: r.Seed,
+		Topology: r.name, Unsafe: r.topology.unsafe, Seed: r.Seed,
 		Gaps: map[string][]time.Duration{}, Violations: check(named),
 	}
 	outcomes := map[outcome]int{}
@@ -42,14 +42,14 @@ func (r *run) report() Report {
 	}
 	report.Writes, report.Refused = outcomes[accepted], outcomes[refused]
 	for _, s := range r.strikes {
-		report.Gaps[s.Name] = append(report.Gaps[s.Name], longestGap(named, s.from, s.to))
+		report.Gaps[s.name] = append(report.Gaps[s.name], longestGap(named, s.from, s.to))
 	}
 	for i := range report.Violations {
 		v := &report.Violations[i]
 		v.During = "the start"
 		for _, s := range r.strikes {
 			if s.from <= v.At {
-				v.During = s.Name
+				v.During = s.name
 			}
 		}
 		v.At -= r.started

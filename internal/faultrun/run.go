@@ -16,24 +16,29 @@ import (
 	"sync"
 	"time"
 
+	"github.com/holdfast-lock/holdfast/internal/hostclock"
 	"github.com/holdfast-lock/holdfast/internal/testserver"
 )
 
 const (
 	clientCount = 3
+	// ttl is the lease that clients ask for.
+	ttl = 3 * time.Second
 	// warmUp lets the clients gather holds for the first fault to hit.
 	warmUp = time.Second
 	// huntLimit is how long a run may go on in order to catch an unsafe setting.
 	huntLimit = 2 * time.Minute
 )
 
-// Config shapes a run. It ends once it has reached both Duration and Failovers.
+// Config shapes a run. It ends once it has reached Duration, Faults and Failovers.
 type Config struct {
 	// Seed fixes the order of faults, their victims and their lengths, and the
 	// clients' choices. The scheduling of processes still varies.
 	Seed uint64
 	// Duration is how long new faults strike for. At least one does.
 	Duration time.Duration
+	// Faults is how many strike at least.
+	Faults int
 	// Failovers, if above zero, is how many to force. No other fault strikes.
 	Failovers int
 	// Only, if not empty, names the faults that may strike.
@@ -51,13 +56,13 @@ func Run(ctx context.Context, t testserver.TB, name string, config Config) Repor
 		t.Fatalf("there is no topology %q, only %s", name, strings.Join(Topologies(), ", "))
 	}
 	config.Log = cmp.Or(config.Log, io.Discard)
-	r := &run{Config: config, t: t, topology: topology, history: newHistory(), random: rand.New(rand.NewPCG(config.Seed, 0))}
-	deployment := topology.Start(t)
-	faults := r.choose(append(deployment.Faults(), r.clientFaults()...))
-	stop := r.startClients(deployment.URL())
+	r := &run{Config: config, t: t, name: name, topology: topology, history: newHistory(), random: rand.New(rand.NewPCG(config.Seed, 0))}
+	servers := topology.start(t)
+	faults := r.choose(append(servers.faults(), r.clientFaults()...))
+	stop := r.startClients(servers.URL())
 	r.awaitGrants()
 	time.Sleep(warmUp)
-	r.started = now()
+	r.started = hostclock.Now()
 	for i := 0; ctx.Err() == nil && (i == 0 || r.unfinished()); i++ {
 		if i%len(faults) == 0 {
 			r.random.Shuffle(len(faults), func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
@@ -71,7 +76,8 @@ func Run(ctx context.Context, t testserver.TB, name string, config Config) Repor
 type run struct {
 	Config
 	t        testserver.TB
-	topology Topology
+	name     string
+	topology topology
 	random   *rand.Rand
 	history  *history
 	clients  []*testserver.Process
@@ -81,41 +87,41 @@ type run struct {
 
 // strike is the span of one fault, until locks were granted again after it.
 type strike struct {
-	Fault
+	name     string
 	from, to time.Duration
 }
 
-func (r *run) clientFaults() []Fault {
-	if r.topology.Unsafe && !r.topology.naive {
+func (r *run) clientFaults() []fault {
+	if r.topology.unsafe && !r.topology.naive {
 		return nil // they would only delay the catch
 	}
 	clients := func() []*testserver.Process { return r.clients }
-	pause := Fault{Name: "pause-client", Strike: func(random *rand.Rand) func() {
-		thaw := freeze("", clients).Strike(random)
-		time.Sleep(r.topology.TTL) // so that its leases run out
+	pause := fault{name: "pause-client", strike: func(random *rand.Rand) func() {
+		thaw := freeze("", clients).strike(random)
+		time.Sleep(ttl) // so that its leases run out
 		return thaw
 	}}
 	if r.topology.naive {
-		return []Fault{pause}
+		return []fault{pause}
 	}
-	return []Fault{pause, crash("kill-client", clients)}
+	return []fault{pause, crash("kill-client", clients)}
 }
 
-func (r *run) choose(faults []Fault) []Fault {
+func (r *run) choose(faults []fault) []fault {
 	var all []string
-	for _, fault := range faults {
-		all = append(all, fault.Name)
+	for _, f := range faults {
+		all = append(all, f.name)
 	}
 	for _, name := range r.Only {
 		if !slices.Contains(all, name) {
-			r.t.Fatalf("%s has no fault %q, only %s", r.topology.Name, name, strings.Join(all, ", "))
+			r.t.Fatalf("%s has no fault %q, only %s", r.name, name, strings.Join(all, ", "))
 		}
 	}
-	faults = slices.DeleteFunc(faults, func(fault Fault) bool {
-		return len(r.Only) > 0 && !slices.Contains(r.Only, fault.Name) || r.Failovers > 0 && !fault.Failover
+	faults = slices.DeleteFunc(faults, func(f fault) bool {
+		return len(r.Only) > 0 && !slices.Contains(r.Only, f.name) || r.Failovers > 0 && !f.failover
 	})
 	if len(faults) == 0 {
-		r.t.Fatalf("none of the chosen faults of %s is a failover", r.topology.Name)
+		r.t.Fatalf("none of the chosen faults of %s is a failover: count them with --faults", r.name)
 	}
 	return faults
 }
@@ -141,7 +147,7 @@ func (r *run) startClients(url string) (stop func()) {
 	for range clientCount {
 		r.clients = append(r.clients, testserver.Start(r.t, func() *exec.Cmd {
 			text, err := json.Marshal(order{
-				URL: url, Data: data, TTL: r.topology.TTL, Naive: r.topology.naive,
+				URL: url, Data: data, Naive: r.topology.naive,
 				Seed: [2]uint64{r.random.Uint64(), r.random.Uint64()},
 			})
 			r.check(err)
@@ -154,18 +160,18 @@ func (r *run) startClients(url string) (stop func()) {
 	return stop
 }
 
-func (r *run) strike(fault Fault) {
-	from := now()
-	fmt.Fprintf(r.Log, "%s %8s  %s\n", r.topology.Name, (from - r.started).Round(100*time.Millisecond), fault.Name)
-	heal := fault.Strike(r.random)
-	time.Sleep(r.topology.TTL/5 + upTo(r.random, r.topology.TTL*4/5))
+func (r *run) strike(f fault) {
+	from := hostclock.Now()
+	fmt.Fprintf(r.Log, "%s %8s  %s\n", r.name, (from - r.started).Round(100*time.Millisecond), f.name)
+	heal := f.strike(r.random)
+	time.Sleep(ttl/5 + upTo(r.random, ttl*4/5))
 	heal()
 	r.awaitGrants()
-	r.strikes = append(r.strikes, strike{fault, from, now()})
+	r.strikes = append(r.strikes, strike{f.name, from, hostclock.Now()})
 }
 
 func (r *run) awaitGrants() {
-	since := now()
+	since := hostclock.Now()
 	testserver.Await(r.t, "locks to be granted", func() error {
 		r.check(r.history.failure())
 		return r.history.grantedSince(since)
@@ -173,15 +179,15 @@ func (r *run) awaitGrants() {
 }
 
 func (r *run) unfinished() bool {
-	elapsed := now() - r.started
-	if r.topology.Unsafe {
+	elapsed := hostclock.Now() - r.started
+	if r.topology.unsafe {
 		return elapsed < max(r.Duration, huntLimit) && len(check(r.history.byName())) == 0
 	}
-	return elapsed < r.Duration || len(r.strikes) < r.Failovers
+	return elapsed < r.Duration || len(r.strikes) < max(r.Faults, r.Failovers)
 }
 
 func (r *run) check(err error) {
 	if err != nil {
-		r.t.Fatalf("%s: %v", r.topology.Name, err)
+		r.t.Fatalf("%s: %v", r.name, err)
 	}
 }

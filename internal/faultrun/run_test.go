@@ -11,7 +11,7 @@ import (
 )
 
 var (
-	duration = flag.Duration("faults", 3*time.Second, "how long faults strike each topology")
+	duration = flag.Duration("duration", 3*time.Second, "how long faults strike each topology")
 	seed     = flag.Uint64("seed", 1, "seed of the fault run")
 )
 

@@ -6,24 +6,17 @@ import (
 	"github.com/holdfast-lock/holdfast/internal/testserver"
 )
 
-func init() {
-	register(Topology{Name: "sentinel", Start: func(t testserver.TB) Deployment {
-		return sentinel{testserver.Sentinel(t, 2)}
-	}})
-	register(Topology{Name: "sentinel-no-acks", Unsafe: true, Start: func(t testserver.TB) Deployment {
-		return unacknowledged{sentinel{testserver.Sentinel(t, 2)}}
-	}})
-}
-
 // sentinel is a primary and two replicas under three Sentinels.
 type sentinel struct{ *testserver.RedisSentinel }
 
-func (s sentinel) Faults() []Fault {
-	return append([]Fault{s.forceFailover()}, replicationFaults(s)...)
+func startSentinel(t testserver.TB) deployment { return sentinel{testserver.Sentinel(t, 2)} }
+
+func (s sentinel) faults() []fault {
+	return append([]fault{s.forceFailover()}, replicationFaults(s)...)
 }
 
-func (s sentinel) forceFailover() Fault {
-	return Fault{Name: "force-failover", Failover: true, Strike: func(*rand.Rand) func() {
+func (s sentinel) forceFailover() fault {
+	return fault{name: "force-failover", failover: true, strike: func(*rand.Rand) func() {
 		s.FailOver()
 		return s.Settle
 	}}
@@ -40,6 +33,10 @@ func (s sentinel) replace(*testserver.RedisGroup) {
 // unacknowledged has its clients wait for no replica.
 type unacknowledged struct{ sentinel }
 
+func startUnacknowledged(t testserver.TB) deployment {
+	return unacknowledged{sentinel{testserver.Sentinel(t, 2)}}
+}
+
 func (u unacknowledged) URL() string { return u.sentinel.URL() + "?replicas=0" }
 
-func (u unacknowledged) Faults() []Fault { return []Fault{u.forceFailover()} }
+func (u unacknowledged) faults() []fault { return []fault{u.forceFailover()} }

@@ -8,12 +8,6 @@ import (
 	"github.com/holdfast-lock/holdfast/internal/testserver"
 )
 
-func init() {
-	register(Topology{Name: "postgres", Start: func(t testserver.TB) Deployment { return newSQLServer(t, testserver.Postgres(t)) }})
-	register(Topology{Name: "mariadb", Start: func(t testserver.TB) Deployment { return newSQLServer(t, testserver.MariaDB(t)) }})
-	register(Topology{Name: "sqlite", Start: func(t testserver.TB) Deployment { return sqliteFile(testserver.SQLite(t)) }})
-}
-
 // sqlServer is one database server, behind a proxy.
 type sqlServer struct {
 	url    string
@@ -21,29 +15,30 @@ type sqlServer struct {
 	proxy  *faultproxy.Proxy
 }
 
-func newSQLServer(t testserver.TB, server *testserver.SQLServer) sqlServer {
-	proxy := faultproxy.Start(t, server.Addr)
-	return sqlServer{strings.Replace(server.NewDatabase(t), server.Addr, proxy.Addr, 1), server, proxy}
+func startSQL(start func(testserver.TB, ...string) *testserver.SQLServer) func(testserver.TB) deployment {
+	return func(t testserver.TB) deployment {
+		server := start(t)
+		proxy := faultproxy.Start(t, server.Addr)
+		return sqlServer{strings.Replace(server.NewDatabase(t), server.Addr, proxy.Addr, 1), server, proxy}
+	}
 }
 
 func (s sqlServer) URL() string { return s.url }
 
-func (s sqlServer) Faults() []Fault {
-	link := func(name string, strike func()) Fault {
-		return Fault{Name: name, Strike: func(*rand.Rand) func() {
+func (s sqlServer) faults() []fault {
+	link := func(name string, strike func()) fault {
+		return fault{name: name, strike: func(*rand.Rand) func() {
 			strike()
 			return s.proxy.Heal
 		}}
 	}
-	return []Fault{
-		crash("kill-server", func() []*testserver.Process { return []*testserver.Process{s.server.Process} }),
-		link("stall-network", s.proxy.Freeze),
-		link("cut-network", s.proxy.Refuse),
-	}
+	return append(serverFaults(s.server.Process), link("stall-network", s.proxy.Freeze), link("cut-network", s.proxy.Refuse))
 }
 
 // sqliteFile has no server, so only its clients suffer.
 type sqliteFile string
 
+func startSQLite(t testserver.TB) deployment { return sqliteFile(testserver.SQLite(t)) }
+
 func (f sqliteFile) URL() string   { return string(f) }
-func (sqliteFile) Faults() []Fault { return nil }
+func (sqliteFile) faults() []fault { return nil }

@@ -16,7 +16,7 @@ func DefaultGrace(ttl, atMost time.Duration) time.Duration {
 func MaxGrace(length time.Duration) time.Duration { return length / 3 }
 
 // deadline is when the command gets TERM and KILL unless the lease is renewed.
-// Both are readings of a clock that all processes of the host share, so a
+// Both are readings of the clock that all processes of the host share, so a
 // message that is read late still means the same.
 type deadline struct{ Term, Kill time.Duration }
 

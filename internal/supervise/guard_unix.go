@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"syscall"
 	"time"
+
+	"github.com/holdfast-lock/holdfast/internal/hostclock"
 )
 
 const (
@@ -62,7 +64,7 @@ type guard struct {
 // run returns the last report.
 func (g *guard) run(l *launch) report {
 	g.outcome.Kind = finished
-	if clock() >= g.deadline.Term {
+	if hostclock.Now() >= g.deadline.Term {
 		return report{Kind: finished, Overdue: true}
 	}
 	children := make(chan os.Signal, 1)
@@ -81,7 +83,7 @@ func (g *guard) run(l *launch) report {
 	for !reap(g.changed) || !g.command.groupIsEmpty() {
 		select {
 		case <-children:
-		case <-time.After(g.enforce(clock())):
+		case <-time.After(g.enforce(hostclock.Now())):
 		case o, open := <-orders:
 			if !open {
 				orders, o.Stop = nil, true
@@ -112,7 +114,7 @@ func (g *guard) changed(pid int, status syscall.WaitStatus) {
 		g.holder.send(report{Kind: suspended, Status: status})
 	default:
 		g.exited, g.outcome.Status = true, status
-		g.stopAt = min(g.stopAt, clock()+lingerTime)
+		g.stopAt = min(g.stopAt, hostclock.Now()+lingerTime)
 	}
 }
 
@@ -131,5 +133,5 @@ func (g *guard) enforce(now time.Duration) time.Duration {
 		g.command.signal(syscall.SIGKILL)
 		return sweepInterval
 	}
-	return min(sweepInterval, g.deadline.Kill-clock())
+	return min(sweepInterval, g.deadline.Kill-hostclock.Now())
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/holdfast-lock/holdfast"
+	"github.com/holdfast-lock/holdfast/internal/hostclock"
 )
 
 // killPatience is how long the holder waits for KILL to work once the guard is gone.
@@ -71,7 +72,7 @@ func (h *holder) supervise(path string) (code int, err error) {
 		case <-lost:
 			lost = nil
 			h.tell(order{Stop: true})
-		case <-time.After(h.deadline.nextLook(clock())):
+		case <-time.After(h.deadline.nextLook(hostclock.Now())):
 		}
 		// This follows every event, since a stream of them keeps the timer from firing.
 		if time.Now().After(h.lease.Until()) { // the guard should have finished by now
@@ -108,7 +109,7 @@ func (h *holder) replan() bool {
 	if until.Equal(h.until) {
 		return false
 	}
-	now := clock() // first, so that a pause between the two readings errs early
+	now := hostclock.Now() // first, so that a pause between the two readings errs early
 	h.until, h.deadline = until, h.planner.plan(now, time.Until(until))
 	return true
 }

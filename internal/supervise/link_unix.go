@@ -7,8 +7,6 @@ import (
 	"os"
 	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 // order is a message from the holder to the guard. Zero fields say nothing.
@@ -79,11 +77,4 @@ func (l *link[Out, In]) close() {
 	_ = l.socket.Close()
 	for range l.inbox { //nolint:revive // waits for the reader to end
 	}
-}
-
-// clock reads the host's monotonic clock.
-func clock() time.Duration {
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // fails only for an unknown clock
-	return time.Duration(now.Nano())
 }
