@@ -33,8 +33,11 @@ type Handler func(context.Context, *Batch) error
 // ConsumeOption configures [Shop.Consume].
 type ConsumeOption func(*consumer)
 
-// OnlySales limits a consumer to these sales. The default is all, present and future.
-func OnlySales(ids ...string) ConsumeOption { return func(c *consumer) { c.only = ids } }
+// OnlySales limits a consumer to these sales, of which there must be at least one.
+// The default is all, present and future.
+func OnlySales(ids ...string) ConsumeOption {
+	return func(c *consumer) { c.only = append([]string{}, ids...) }
+}
 
 // TakeOverAfter sets how long a worker may keep a batch before another is given
 // it too. The default is 5 s.
@@ -47,7 +50,7 @@ func ParkAfter(attempts int) ConsumeOption { return func(c *consumer) { c.strike
 type consumer struct {
 	shop     *Shop
 	group    string
-	only     []string
+	only     []string // nil for all sales
 	takeOver time.Duration
 	strikes  int
 
@@ -98,6 +101,8 @@ func (c *consumer) check() error {
 	switch {
 	case c.handler == nil:
 		return invalid("the handler is nil")
+	case c.only != nil && len(c.only) == 0:
+		return invalid("OnlySales names no sale")
 	case c.takeOver < time.Millisecond:
 		return invalid("the takeover time must be at least 1ms, not %v", c.takeOver)
 	case c.strikes < 1:

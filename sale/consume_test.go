@@ -213,3 +213,15 @@ func TestResendPassesASegmentWithoutOrders(t *testing.T) {
 	f.awaitDrained("g")
 	f.requireRecorded(recorded)
 }
+
+func TestOnlySalesNeedsAnID(t *testing.T) {
+	f := newFixture(t, sale.Spec{})
+	ctx, cancel := context.WithCancel(f.ctx)
+	defer cancel()
+	var none []string
+	err := f.Consume(ctx, "g", func(context.Context, *sale.Batch) error {
+		cancel()
+		return nil
+	}, sale.OnlySales(none...))
+	require.ErrorIs(t, err, sale.ErrInvalid)
+}
