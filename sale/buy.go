@@ -69,56 +69,48 @@ type buying struct {
 	purchase *purchase
 
 	start     time.Time // set only if the sale has segments
-	straying  bool      // a copy of the purchase may still be on its way
-	uncertain bool      // a copy may have been accepted
-	refusal   error     // stands, unless a straying copy is found to have won
+	uncertain bool      // a copy of the purchase may have been accepted
 }
 
 func (b *buying) attempt(ctx context.Context, l *listing) (Order, error) {
-	p := b.purchase
-	p.segment = l.segmentOf(p.buyer)
-	if b.refusal == nil {
-		if err := b.decide(ctx, l); err != nil {
-			return Order{}, err
-		}
-	}
-	if b.refusal != nil && b.straying {
-		record, err := b.shop.moveRecord(ctx, p.segment, p.token, "void", p.call)
-		if err != nil {
-			return Order{}, err
-		}
-		if record != "" {
-			p.record, b.refusal = record, nil
-		}
-	}
-	b.uncertain = false
-	if b.refusal != nil {
-		return Order{}, b.refusal
-	}
-	return p.order(b.request)
-}
-
-// decide sends the purchase. It returns nil if that gave an order or set b.refusal.
-func (b *buying) decide(ctx context.Context, l *listing) error {
 	p, segmented := b.purchase, len(l.segments) > 1
+	p.segment = l.segmentOf(p.buyer)
 	// A proof of scarcity counts only if it comes before the look for the key,
 	// or it could refuse the retry of a purchase that took the last unit.
 	proof, refills := l.scarcity.Load(), p.segment.refills.Load()
 	if segmented && b.start.IsZero() {
 		b.start = time.Now()
 	}
-	if inFlight, err := b.shop.purchases.Do(ctx, p); err != nil {
-		b.uncertain = b.uncertain || inFlight != nil
-		return err
+	if err := b.send(ctx); err != nil {
+		return Order{}, err
 	}
-	b.straying, b.uncertain = b.straying || p.straying, b.uncertain || p.uncertain
-	if !p.decided {
-		return p.err
+	b.uncertain = false
+	switch {
+	case p.err == nil:
+		return p.order(b.request)
+	case !segmented || !errors.Is(p.err, ErrSoldOut):
+		return Order{}, p.err
 	}
-	if b.refusal = p.err; segmented && errors.Is(p.err, ErrSoldOut) {
-		if b.refusal = proof.refusal(b.request.Quantity, b.start); b.refusal == nil {
-			return cmp.Or(b.shop.replenish(ctx, l, p.segment, b.request.Quantity, refills), errAgain)
+	if refusal := proof.refusal(b.request.Quantity, b.start); refusal != nil {
+		return Order{}, refusal
+	}
+	return Order{}, cmp.Or(b.shop.replenish(ctx, l, p.segment, b.request.Quantity, refills), errAgain)
+}
+
+// send returns nil once the segment has accepted, replayed or refused the purchase.
+func (b *buying) send(ctx context.Context) error {
+	for p := b.purchase; ; {
+		p.round = p.segment.round.Load()
+		if inFlight, err := b.shop.purchases.Do(ctx, p); err != nil {
+			b.uncertain = b.uncertain || inFlight != nil
+			return err
+		}
+		b.uncertain = b.uncertain || p.uncertain
+		switch {
+		case p.decided:
+			return nil
+		case !errors.Is(p.err, errOutdated):
+			return p.err
 		}
 	}
-	return nil
 }

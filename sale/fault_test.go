@@ -55,7 +55,6 @@ func TestLateCopyOfARefusedPurchaseBuysNothing(t *testing.T) {
 	first := f.buy("first", 1, "")
 	proxied, proxy := f.behindProxy()
 	trap := proxy.StrandRequest("late")
-	proxy.DropReply("void") // the call that bars the copy must also be safe to repeat
 	ctx, cancel := context.WithTimeout(f.ctx, time.Minute)
 	defer cancel()
 	_, err := proxied.Buy(ctx, sale.Request{Sale: "phone", Buyer: "late", Quantity: 1, Key: "k"})
@@ -68,6 +67,103 @@ func TestLateCopyOfARefusedPurchaseBuysNothing(t *testing.T) {
 
 	f.buy("late", 1, "k") // a refusal does not use up the key
 	f.balances(0, 0, 1)
+}
+
+// strand leaves a purchase of the buyer "a" in the network, from a call that has given up.
+func (f *fixture) strand() (land func()) {
+	doomed, proxy := f.behindProxy(sale.Patience(0))
+	trap := proxy.StrandRequest("stranded")
+	_, err := doomed.Buy(f.ctx, sale.Request{Sale: "phone", Buyer: buyerIn(0), Quantity: 1, Key: "k", Meta: "stranded"})
+	require.ErrorAs(f.t, err, new(*sale.UncertainError))
+	return func() {
+		trap.Release()
+		<-trap.Done()
+	}
+}
+
+func TestRefusalAlsoStopsTheCopyOfAnEarlierCall(t *testing.T) {
+	refund := func(f *fixture, order sale.Order) func() {
+		return func() {
+			_, err := f.Refund(f.ctx, order.ID)
+			require.NoError(f.t, err)
+		}
+	}
+	// Each case makes the sale refuse, and returns what makes it sell again.
+	for name, c := range map[string]struct {
+		spec    sale.Spec
+		refusal error
+		shut    func(f *fixture) (open func())
+	}{
+		"return": {sale.Spec{Stock: 1}, sale.ErrSoldOut, func(f *fixture) func() { return refund(f, f.buy("first", 1, "")) }},
+		"limit":  {sale.Spec{Stock: 2, PerBuyer: 1}, sale.ErrLimit, func(f *fixture) func() { return refund(f, f.buy(buyerIn(0), 1, "")) }},
+		"restock": {sale.Spec{}, sale.ErrSoldOut, func(f *fixture) func() {
+			return func() { require.NoError(f.t, f.Restock(f.ctx, "phone", 1, "lorry")) }
+		}},
+		"resume": {sale.Spec{Stock: 1}, sale.ErrPaused, func(f *fixture) func() {
+			require.NoError(f.t, f.Pause(f.ctx, "phone"))
+			return func() { require.NoError(f.t, f.Resume(f.ctx, "phone")) }
+		}},
+		"opening": {sale.Spec{Stock: 1, Opens: time.Now().Add(time.Hour)}, sale.ErrNotOpen, func(f *fixture) func() {
+			return func() { require.NoError(f.t, f.redis.HSet(f.ctx, f.key(0, "state"), "opens", 1).Err()) }
+		}},
+		"transfer": {sale.Spec{Stock: 8, Segments: 2}, sale.ErrSoldOut, func(f *fixture) func() {
+			giveBack := refund(f, f.buy(buyerIn(1), 8, ""))
+			return func() {
+				giveBack()
+				f.through(f.redis).buy(buyerIn(0), 1, "") // brings half of the units over
+			}
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t, c.spec)
+			open := c.shut(f)
+			land := f.strand()
+			_, err := f.try(buyerIn(0), 1, "k")
+			require.ErrorIs(t, err, c.refusal)
+			open()
+			before := f.status()
+			land()
+			f.balances(before.Available, 0, before.Sold)
+			require.False(t, f.buy(buyerIn(0), 1, "k").Replayed, "a refusal does not use up the key")
+		})
+	}
+}
+
+// churn refuses a purchase and then changes the terms, which starts a new round.
+func (f *fixture) churn() {
+	require.NoError(f.t, f.Pause(f.ctx, "phone"))
+	f.refuse("other", 1, sale.ErrPaused)
+	require.NoError(f.t, f.Resume(f.ctx, "phone"))
+}
+
+// Each send of the purchase is overtaken by a new round, as happens to a distant buyer.
+func TestPurchaseThatIsAlwaysOvertakenWinsUnlessItsKeyIsRefused(t *testing.T) {
+	f := newFixture(t, sale.Spec{Stock: 2})
+	for _, refused := range []bool{false, true} {
+		slow, proxy := f.behindProxy(sale.Patience(0))
+		buyer := fmt.Sprint("slow", refused)
+		f.churn()
+		first := proxy.DelayRequest(buyer)
+		bought := make(chan error, 1)
+		go func() {
+			_, err := slow.try(buyer, 1, "k")
+			bought <- err
+		}()
+		<-first.Sprung()
+		second := proxy.StrandRequest(buyer)
+		first.Release()
+		require.ErrorAs(t, <-bought, new(*sale.UncertainError))
+		f.churn()
+		if refused {
+			require.NoError(t, f.Pause(f.ctx, "phone"))
+			_, err := f.try(buyer, 1, "k")
+			require.ErrorIs(t, err, sale.ErrPaused)
+			require.NoError(t, f.Resume(f.ctx, "phone"))
+		}
+		second.Release()
+		<-second.Done()
+		f.balances(1, 0, 1)
+	}
 }
 
 func TestCallReturnsWhenItsContextEnds(t *testing.T) {

@@ -121,6 +121,22 @@ func (f *fixture) awaitTime(moment time.Time) {
 	f.await("the clock", func() bool { return f.redis.Time(f.ctx).Val().After(moment) })
 }
 
+// age moves every order, and its hold, back in time.
+func (f *fixture) age(by time.Duration) {
+	f.t.Helper()
+	const script = `
+		for _, tokens in ipairs(redis.call('ZRANGE', KEYS[1], 0, -2)) do redis.call('ZINCRBY', KEYS[1], -ARGV[1], tokens) end
+		local function earlier(state, created) return string.format('%s,%.0f,', state, created - ARGV[1]) end
+		for _, token in ipairs(redis.call('HKEYS', KEYS[2])) do
+			redis.call('HSET', KEYS[2], token, (string.gsub(redis.call('HGET', KEYS[2], token), '^(%a),(%d+),', earlier)))
+		end
+		return 0`
+	for segment := range f.status().Segments {
+		keys := []string{f.key(segment, "holds"), f.key(segment, "orders")}
+		require.NoError(f.t, f.redis.Eval(f.ctx, script, keys, by.Milliseconds()).Err())
+	}
+}
+
 // key finds one of a segment's keys.
 func (f *fixture) key(segment int, name string) string {
 	f.t.Helper()

@@ -1,6 +1,7 @@
 package sale
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -90,7 +91,7 @@ func (s *Shop) recount(ctx context.Context, g *segment, t *tally, ledger *Ledger
 			restocks[restock.Key] = restock.Units
 			return
 		}
-		if strings.HasPrefix(record, voidRecordPrefix) {
+		if strings.HasPrefix(record, ticketPrefix) {
 			return
 		}
 		order, _, err := g.decodeOrder(field, record)
@@ -130,23 +131,36 @@ func (s *Shop) recount(ctx context.Context, g *segment, t *tally, ledger *Ledger
 			ledger.fault("the buyer %q has %d units, over the limit of %d", buyer, n, t.info.PerBuyer)
 		}
 	}
-	if err := s.compare(ctx, g, "buyers", bought, ledger); err != nil {
-		return err
-	}
-	return s.compare(ctx, g, "holds", deadlines, ledger)
+	return cmp.Or(s.checkBuyers(ctx, g, bought, ledger), s.checkHolds(ctx, g, deadlines, ledger))
 }
 
-// compare checks a key of numbers against what the orders imply. Absent means zero.
-func (s *Shop) compare(ctx context.Context, g *segment, key string, implied map[string]int64, ledger *Ledger) error {
-	missing := maps.Clone(implied)
-	err := s.scan(ctx, g, key, func(field, value string) {
-		delete(missing, field)
-		if n, err := strconv.ParseFloat(value, 64); err != nil || int64(n) != implied[field] {
-			ledger.fault("the %s of segment %d have %s for %q, but the orders say %d", key, g.index, value, field, implied[field])
+// checkBuyers compares each buyer's count with the orders. Absent means zero.
+func (s *Shop) checkBuyers(ctx context.Context, g *segment, bought map[string]int64, ledger *Ledger) error {
+	missing := maps.Clone(bought)
+	err := s.scan(ctx, g, "buyers", func(buyer, units string) {
+		delete(missing, buyer)
+		if units != strconv.FormatInt(bought[buyer], 10) {
+			ledger.fault("the buyers of segment %d have %s for %q, but the orders say %d", g.index, units, buyer, bought[buyer])
 		}
 	})
-	for field := range missing {
-		ledger.fault("the %s of segment %d lack %q", key, g.index, field)
+	for buyer := range missing {
+		ledger.fault("the buyers of segment %d lack %q", g.index, buyer)
+	}
+	return err
+}
+
+// checkHolds proves that each held order will be looked at when it is due. It uses up deadlines.
+func (s *Shop) checkHolds(ctx context.Context, g *segment, deadlines map[string]int64, ledger *Ledger) error {
+	err := s.scan(ctx, g, "holds", func(tokens, score string) {
+		due, _ := strconv.ParseFloat(score, 64) // zero matches no deadline
+		for ; len(tokens) >= tokenLength; tokens = tokens[tokenLength:] {
+			if token := tokens[:tokenLength]; deadlines[token] == int64(due) {
+				delete(deadlines, token)
+			}
+		}
+	})
+	for token := range deadlines {
+		ledger.fault("the holds of segment %d lack %q at its time of expiry", g.index, token)
 	}
 	return err
 }

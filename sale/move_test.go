@@ -84,11 +84,7 @@ func TestDueHoldsExpireWithoutAWorker(t *testing.T) {
 		f := newFixture(t, sale.Spec{Stock: units, Segments: segments, Hold: time.Hour})
 		orders := f.buyMany(units)
 		f.refuse("late", 1, sale.ErrSoldOut)
-		// Bringing the deadlines forward makes all fall due at once, however slow the machine.
-		for segment := range segments {
-			const due = `for _, token in ipairs(redis.call('ZRANGE', KEYS[1], 0, -2)) do redis.call('ZADD', KEYS[1], 1, token) end return 0`
-			require.NoError(t, f.redis.Eval(f.ctx, due, []string{f.key(segment, "holds")}).Err())
-		}
+		f.age(time.Hour)                   // all fall due at once, however slow the machine
 		time.Sleep(100 * time.Millisecond) // for how long a shop may go by an earlier "sold out"
 		f.buy("late", units, "")
 		order, err := f.Confirm(f.ctx, orders[0].ID)
@@ -121,6 +117,33 @@ func TestExtendHoldNeverShortens(t *testing.T) {
 	require.Equal(t, longer.Updated.Add(2*time.Hour), longer.Expires)
 	require.True(t, longer.Supersedes(order))
 	f.balances(0, 1, 0)
+}
+
+func TestHoldsThatWereToEndTogetherEndEachByItself(t *testing.T) {
+	f := newFixture(t, sale.Spec{Stock: 300, Hold: time.Hour})
+	orders := f.buyMany(300)
+	together(100, func(i int) {
+		_, err := f.Confirm(f.ctx, orders[i].ID)
+		assert.NoError(t, err)
+		_, err = f.ExtendHold(f.ctx, orders[100+i].ID, 3*time.Hour)
+		assert.NoError(t, err)
+	})
+	f.balances(0, 200, 100)
+	f.age(2 * time.Hour)
+	f.balances(100, 100, 100)
+	f.age(2 * time.Hour)
+	f.balances(200, 0, 100)
+	require.EqualValues(t, 1, f.redis.ZCard(f.ctx, f.key(0, "holds")).Val(), "only the placeholder is left")
+}
+
+func TestHoldThatIsDueTwiceReturnsOnce(t *testing.T) {
+	f := newFixture(t, sale.Spec{Stock: 50, Hold: time.Hour})
+	for _, order := range f.buyMany(50) {
+		_, err := f.ExtendHold(f.ctx, order.ID, 2*time.Hour)
+		require.NoError(t, err)
+	}
+	f.age(3 * time.Hour)
+	f.balances(50, 0, 0)
 }
 
 func TestConfirmRacesExpiryAndCancel(t *testing.T) {

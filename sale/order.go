@@ -60,10 +60,10 @@ type Restock struct {
 	Units int64
 }
 
-// The orders hash also holds restocks, and marks of calls that were refused.
+// The orders hash also holds restocks, and the tickets of buy.lua.
 const (
 	restockFieldPrefix = "+"
-	voidRecordPrefix   = "x"
+	ticketPrefix       = "x"
 )
 
 // appendRecordTail appends the part of a record that never changes. call tells

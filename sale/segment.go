@@ -68,6 +68,7 @@ type segment struct {
 	idPrefix string
 
 	evicting atomic.Bool   // what the server last said of its memory
+	round    atomic.Int64  // and of the round: see buy.lua
 	refill   chan struct{} // full while a goroutine pulls stock into the segment
 	refills  atomic.Uint64 // how often one has
 }
@@ -84,6 +85,14 @@ func (s *Shop) segment(sale string, index int, incarnation, epoch string) *segme
 	}
 	g.route = stem + epoch
 	return g
+}
+
+// learn writes only what is news, since every purchase reads these.
+func (g *segment) learn(round int64, evicting bool) {
+	if g.round.Load() != round || g.evicting.Load() != evicting {
+		g.round.Store(round)
+		g.evicting.Store(evicting)
+	}
 }
 
 // call starts a call with room for size more arguments.

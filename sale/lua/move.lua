@@ -10,16 +10,13 @@ expire(s)
 
 local tokens = {}
 for i = 2, #ARGV, 3 do push(tokens, ARGV[i]) end
-local reply, fresh, voids = redis.call('HMGET', ORDERS, unpack(tokens)), {}, {}
+local reply, fresh = redis.call('HMGET', ORDERS, unpack(tokens)), {}
 for i, token in ipairs(tokens) do
   local verb, argument = ARGV[3 * i], ARGV[3 * i + 1]
   local record = fresh[token] or reply[i]
   local order = record and parse(record)
   if not order then
-    if verb == 'void' then
-      record = (record or 'x') .. ',' .. argument
-      push(voids, token, record)
-    end
+    record = false
   elseif order.state == 'h' and order.expires <= s.now then
     record = advance(s, token, order, 'e')
   elseif NEXT[order.state] and NEXT[order.state][verb] then
@@ -29,8 +26,7 @@ for i, token in ipairs(tokens) do
     push(s.deadlines, int(order.expires), token)
     record = rewrite(s, token, order)
   end
-  fresh[token], reply[i] = record, order and record or 0
+  fresh[token], reply[i] = record, record or 0
 end
 commit(s)
-if #voids > 0 then redis.call('HSET', ORDERS, unpack(voids)) end
 return reply

@@ -25,16 +25,16 @@ local function intact() return redis.call('EXISTS', unpack(KEYS)) == #KEYS end
 -- that fails midway keeps what it has written.
 local function load(epoch)
   local f = redis.call('HMGET', STATE, 'epoch', 'gate', 'per_buyer', 'opens', 'closes', 'hold',
-    'available', 'held', 'sold', 'returned', 'orders', 'events')
+    'available', 'held', 'sold', 'returned', 'orders', 'events', 'round', 'refused_on')
   if f[1] ~= epoch then return nil, 'stale' end
   if not intact() then return nil, 'damaged' end
   return {
     now = clock(), gate = f[2], limit = tonumber(f[3]), opens = tonumber(f[4]), closes = tonumber(f[5]),
     hold = tonumber(f[6]), available = tonumber(f[7]), held = tonumber(f[8]), sold = tonumber(f[9]),
     returned = tonumber(f[10]), orders = tonumber(f[11]), events = tonumber(f[12]),
+    round = tonumber(f[13] or 0), refusedOn = f[14] or '', -- see buy.lua
     records = {}, -- field, record, ...: stored in ORDERS and published as events
-    deadlines = {}, -- time, token, ...: holds that start or are extended
-    settled = {}, -- tokens whose hold is over
+    deadlines = {}, -- time, tokens, ...: holds that start or are extended
     refunds = {}, -- units that go back to each buyer's limit
   }
 end
@@ -49,9 +49,8 @@ local function save(s)
   redis.call('HSET', STATE, 'available', int(s.available), 'held', int(s.held), 'sold', int(s.sold),
     'returned', int(s.returned), 'orders', int(s.orders), 'events', int(s.events))
   if #s.deadlines > 0 then redis.call('ZADD', HOLDS, unpack(s.deadlines)) end
-  if #s.settled > 0 then redis.call('ZREM', HOLDS, unpack(s.settled)) end
   for buyer, units in pairs(s.refunds) do redis.call('HINCRBY', BUYERS, buyer, int(-units)) end
-  s.records, s.deadlines, s.settled, s.refunds = {}, {}, {}, {}
+  s.records, s.deadlines, s.refunds = {}, {}, {}
 end
 
 -- commit saves the changes and publishes them as one stream entry.
@@ -88,12 +87,7 @@ end
 -- advance moves a held (h) or sold (s) order, and its units, to a later state.
 local function advance(s, token, order, state)
   local units = order.quantity
-  if order.state == 'h' then
-    s.held = s.held - units
-    push(s.settled, token)
-  else
-    s.sold = s.sold - units
-  end
+  if order.state == 'h' then s.held = s.held - units else s.sold = s.sold - units end
   if state == 's' then
     s.sold = s.sold + units
   else
@@ -104,17 +98,41 @@ local function advance(s, token, order, state)
   return rewrite(s, token, order)
 end
 
+-- A member of HOLDS is the tokens, end to end, of holds that were to end together.
+-- It stays until that time, although some may have been settled or extended.
+local TOKEN_LENGTH = 22
+
+-- due returns members whose time has come, each of their tokens once, and
+-- whether it stopped short of others.
+local function due(now)
+  local most, page = 256, 16
+  local members, tokens, seen, looked = {}, {}, {}, 0
+  repeat
+    local found = redis.call('ZRANGEBYSCORE', HOLDS, '-inf', int(now), 'LIMIT', #members, page)
+    for _, member in ipairs(found) do
+      if looked >= most then return members, tokens, true end
+      push(members, member)
+      for at = 1, #member, TOKEN_LENGTH do
+        local token = string.sub(member, at, at + TOKEN_LENGTH - 1)
+        if not seen[token] then push(tokens, token) end
+        seen[token], looked = true, looked + 1
+      end
+    end
+  until #found < page
+  return members, tokens, false
+end
+
 -- expire ends due holds, a bounded number at a time. It reports whether more
 -- may be due, in which case the counters do not yet justify a refusal.
 local function expire(s)
-  if s.held == 0 then return false end
-  local most = 256
-  local tokens = redis.call('ZRANGEBYSCORE', HOLDS, '-inf', int(s.now), 'LIMIT', 0, most)
+  if s.hold == 0 then return false end
+  local members, tokens, more = due(s.now)
   if #tokens == 0 then return false end
   for i, record in ipairs(redis.call('HMGET', ORDERS, unpack(tokens))) do
-    local order = record and parse(record)
-    if order and order.state == 'h' then advance(s, tokens[i], order, 'e') else push(s.settled, tokens[i]) end
+    local order = record and string.sub(record, 1, 1) == 'h' and parse(record)
+    if order and order.expires <= s.now then advance(s, tokens[i], order, 'e') end
   end
-  if #s.records > 0 then commit(s) else save(s) end
-  return #tokens == most
+  if #s.records > 0 then commit(s) else save(s) end -- before ZREM, which would act as evenIfFull
+  redis.call('ZREM', HOLDS, unpack(members))
+  return more and s.held > 0
 end

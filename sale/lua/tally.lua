@@ -2,7 +2,7 @@
 -- Replies with the fields of the state hash and a few that are worked out here.
 local epoch, format = unpack(redis.call('HMGET', STATE, 'epoch', 'format'))
 local s = format == '1' and load(epoch)
-if s and s.held > 0 then evenIfFull() end
+if s and s.hold > 0 then evenIfFull() end
 local moreDue = s and expire(s)
 
 local fields = redis.call('HGETALL', STATE)
