@@ -5,7 +5,6 @@ import (
 	"errors"
 	"log/slog"
 	"os"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -139,13 +138,6 @@ func (t *tracker) heard(message string) {
 // parseOffer reads ID|lapse|fence|spare.
 func parseOffer(entry string) (id string, o offer, ok bool) {
 	id, rest, _ := strings.Cut(entry, "|")
-	for _, field := range [...]*int64{&o.lapse, &o.fence, &o.spare} {
-		var text string
-		var err error
-		text, rest, _ = strings.Cut(rest, "|")
-		if *field, err = strconv.ParseInt(text, 10, 64); err != nil {
-			return "", offer{}, false
-		}
-	}
-	return id, o, o.fence > 0 && o.spare >= 0
+	ok = parseFields(rest, &o.lapse, &o.fence, &o.spare) && o.fence > 0
+	return id, o, ok
 }

@@ -12,28 +12,24 @@
 --   t ID       TOMB + a tombstone's expiry    g          TOMB + the end of a gap
 local SHARED, WRONG_TYPE = '~shared', '~wrong type'
 local BAND, HOLD, PLACE, TOMB, ARRIVAL = 1e13, 1e13, 2e13, 3e13, '1e15'
-local TERMS = '^~?%x+|(%d+)|(%d+)|(%x*)|%d+|'
+local TERMS = '^%x?|(%d+)|(%d+)|(%x*)|%d+|'
 local MIN_GAP, MAX_GAP = 2, 250
-local match, format = string.match, string.format
+local match, min = string.match, math.min
 
-local now = math.floor(micros / 1000)
-reply[3] = now
-local arrival = micros
+local now = (micros - micros % 1000) / 1000
+local arrival, blockSpare = micros, last - first
 -- Each reader that is woken wakes more, so a long line need not stall the server.
 local spareWakes = 128
 local messages = {}
 
 -- A second grant of one name needs a fence above the block.
-local tookBlock = {}
-if granted then
-  local isHard = {}
-  for k = 1, left, 3 do
-    isHard[hard[k]] = true
-  end
-  for k = firstAcquire, n do
-    if not isHard[k] then
-      tookBlock[KEYS[k + 1]] = true
-    end
+local tookBlock, granted = {}, false
+local lastHard = left
+for position = n, firstAcquire, -1 do
+  if position == hard[lastHard] then
+    lastHard = lastHard - 1
+  else
+    tookBlock[KEYS[position + 1]], granted = true, true
   end
 end
 
@@ -42,24 +38,11 @@ end
 -- never touched after its deletion, which would abort during a slot migration.
 local lock, line, value, vacated, wasShared, holdersChanged, hasLine, lineLeft
 
--- The lock keys' values from before any operation here. Each is good for one use.
-local unread = {}
-if left > 3 then
-  local keys = {}
-  for k = 1, left, 3 do
-    keys[#keys + 1] = KEYS[hard[k] + 1]
-  end
-  for k, read in ipairs(call('MGET', unpack(keys))) do
-    unread[keys[k]] = read
-  end
-end
-
 local function open(position)
   lock, line, vacated, holdersChanged = KEYS[position + 1], KEYS[n + 1 + position], false, false
-  value, hasLine, lineLeft = unread[lock] or pcallRedis('GET', lock), true, nil
-  unread[lock] = nil
-  if type(value) == 'table' then
-    if not string.find(value.err, 'WRONGTYPE', 1, true) then
+  value, hasLine, lineLeft = pcallRedis('GET', lock), true, nil
+  if value and value.err then
+    if not find(value.err, 'WRONGTYPE', 1, true) then
       error(value)
     end
     value = WRONG_TYPE
@@ -67,18 +50,10 @@ local function open(position)
   wasShared = value == SHARED
 end
 
--- Returns the limit, ttl and channel in a record or a lock key's value, or nothing
--- if it is foreign. Most records in a batch differ only in their ids.
-local termsRead = {}
+-- Returns the limit, ttl and channel in a record or a lock key's value, as text, or
+-- nothing if it is foreign.
 local function termsOf(record)
-  local start = sub(record, ID + 1, ID + 48)
-  local terms = termsRead[start]
-  if not terms then
-    terms = { match(record, TERMS) }
-    terms[1], terms[2] = tonumber(terms[1]), tonumber(terms[2])
-    termsRead[start] = terms
-  end
-  return terms[1], terms[2], terms[3]
+  return match(record, TERMS, ID + 1)
 end
 
 local function keepLine(ms)
@@ -112,11 +87,11 @@ local function close()
 end
 
 local function isOnlyHolder(id)
-  return value and sub(value, 1, ID) == id
+  return value and find(value, id, 1, true) == 1
 end
 
 local function isEnding(id)
-  return value and sub(value, 1, ID + 1) == '~' .. id
+  return value and find(value, id, 1, true) == 2
 end
 
 local function isLive(holderScore)
@@ -127,12 +102,13 @@ local function dropHolder(record)
   return remove('h' .. record, 'e' .. record, 'l' .. record, 'f' .. record)
 end
 
--- Returns how many hold the name, and the smallest of their limits.
+-- Returns how many hold the name, the smallest of their limits, and whether the holder is foreign.
 local function holders()
   if not value then
     return 0, math.huge
   elseif value ~= SHARED then
-    return 1, termsOf(value) or 1
+    local limit = termsOf(value)
+    return 1, (limit or 1) + 0, not limit
   end
   for _, member in ipairs(call('ZRANGEBYSCORE', line, HOLD, HOLD + now - 1)) do
     dropHolder(sub(member, 2))
@@ -149,20 +125,21 @@ local function holders()
 end
 
 local function addHolder(kind, record, ms, fence)
-  call('ZADD', line, HOLD + now + ms, kind .. record, match(record, TERMS), 'l' .. record, -fence, 'f' .. record)
+  call('ZADD', line, HOLD + now + ms, kind .. record, termsOf(record), 'l' .. record, -fence, 'f' .. record)
   holdersChanged = true
 end
 
 local function grant(record, ms)
-  local fence, spare, suffix = first, reply[2], blockSuffix
+  local fence, spare, suffix = first, blockSpare, block
   if tookBlock[lock] then
     last = last + 1
     fence, spare, suffix = last, 0, '|' .. digits(last) .. '|0'
   end
   tookBlock[lock] = true
   if not value then
-    call('SET', lock, record .. suffix, 'PX', ms)
-    value, vacated, granted = record .. suffix, false, true
+    value = record .. suffix
+    call('SET', lock, value, 'PX', ms)
+    vacated, granted = false, true
     return fence, spare, suffix
   end
   if value ~= SHARED then
@@ -178,9 +155,10 @@ local function grant(record, ms)
 end
 
 -- Grants the name to those whose turn has come. asker, if given, is the record
--- of a claim that is behind them or among them; its fence and spare are returned.
+-- of a claim that is behind them or among them; its fence and spare are returned,
+-- and whether a foreign lock is in the way.
 local function admit(asker, hold)
-  local count, smallest = holders()
+  local count, smallest, foreign = holders()
   local fence, spare, woken
   while count < smallest do
     local head = hasLine and call('ZRANGEBYSCORE', line, ARRIVAL, '+inf', 'LIMIT', '0', '1')[1]
@@ -188,27 +166,28 @@ local function admit(asker, hold)
     if not record then
       break
     end
-    local lapse = record ~= asker and (call('ZSCORE', line, 'p' .. record) or PLACE) - PLACE
+    local place = head and 'p' .. record
+    local lapse = record ~= asker and (call('ZSCORE', line, place) or PLACE) - PLACE
     if not lapse or lapse > now then
       local limit, ttl, channel = termsOf(record)
-      if count >= limit or lapse and (channel == '' or woken and spareWakes == 0) then
+      if count >= limit + 0 or lapse and (channel == '' or woken and spareWakes == 0) then
         break
       elseif lapse then
         -- The waiter may be dead, so until it confirms, its grant lapses with its place.
-        local _, _, suffix = grant(record, format('%d', math.min(ttl, lapse - now)))
+        local _, _, suffix = grant(record, format('%d', min(ttl, lapse - now)))
         messages[channel] = (messages[channel] or '') .. sub(record, 1, ID) .. '|' .. digits(lapse) .. suffix .. ' '
         woken, spareWakes = true, woken and spareWakes - 1 or spareWakes
       else
-        fence, spare = grant(record, tonumber(hold))
+        fence, spare = grant(record, hold)
         asker = nil
       end
-      count, smallest = count + 1, math.min(smallest, limit)
+      count, smallest = count + 1, min(smallest, limit)
     end
     if head then
-      remove(head, 'p' .. record)
+      remove(head, place)
     end
   end
-  return fence, spare
+  return fence, spare, foreign
 end
 
 local function prolong(record, ms)

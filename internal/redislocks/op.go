@@ -120,19 +120,26 @@ func (batchCodec) Decode(ops []*op, result redisio.Result) {
 }
 
 func decodeBatch(ops []*op, batch *batchResult) bool {
-	const header, answerSize = 3, 4
-	reply, _ := batch.Reply.([]any)
-	if len(reply) < header || (len(reply)-header)%answerSize != 0 {
+	const header, answerSize = 2, 4
+	var answers []any
+	block, ok := batch.Reply.(string)
+	if list, _ := batch.Reply.([]any); len(list) >= header {
+		block, ok = list[0].(string)
+		batch.now, answers = integer(list[1]), list[header:]
+	}
+	if !ok || len(answers)%answerSize != 0 {
 		return false
 	}
-	fence, spare := integer(reply[0]), integer(reply[1])
-	batch.now = integer(reply[2])
+	var fence, spare int64
+	if block != "" && !parseFields(block[1:], &fence, &spare) {
+		return false
+	}
 	for _, o := range ops {
 		if o.verb == verbAcquire {
 			o.status, o.x, o.y = statusGranted, fence, spare
 		}
 	}
-	for answer := range slices.Chunk(reply[header:], answerSize) {
+	for answer := range slices.Chunk(answers, answerSize) {
 		position := integer(answer[0])
 		if position < 1 || position > int64(len(ops)) {
 			return false

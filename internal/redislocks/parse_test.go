@@ -51,13 +51,18 @@ func FuzzInspection(f *testing.F) {
 
 // A reply of any shape gives an error or a positive fence, never a panic.
 func FuzzBatchReply(f *testing.F) {
-	f.Add([]byte{9, 0, 0, 1, 2, 0, 0})
-	f.Add([]byte{9, 0, 0, 7, 1, 1, 1})
-	f.Add([]byte{0, 0, 0})
-	f.Fuzz(func(t *testing.T, numbers []byte) {
-		reply := make([]any, len(numbers))
-		for i, number := range numbers {
-			reply[i] = int64(int8(number))
+	f.Add("|9|0", []byte{})
+	f.Add("|9|31", []byte{0, 1, 2, 0, 0})
+	f.Add("|9|", []byte{0, 7, 1, 1, 1})
+	f.Add("", []byte{0})
+	f.Fuzz(func(t *testing.T, block string, numbers []byte) {
+		var reply any = block
+		if len(numbers) > 0 {
+			list := []any{block}
+			for _, number := range numbers {
+				list = append(list, int64(int8(number)))
+			}
+			reply = list
 		}
 		o := &op{run: run{verb: verbAcquire}}
 		batchCodec{}.Decode([]*op{o}, redisio.Result{Reply: reply})

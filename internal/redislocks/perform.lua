@@ -3,26 +3,36 @@ local function perform(position, at, id)
   open(position)
   local status, x, y = verbs[ARGV[at]](id, id .. ARGV[at + 3], ARGV[at + 4], ARGV[at + 5])
   close()
-  if status then
-    answer(position, status, x, y)
-  end
+  return status, x, y
 end
 
--- Scripts do not roll back, so one operation's error must not cost the others their replies.
-for k = 1, left, 3 do
-  local ok, failure = pcall(perform, hard[k], hard[k + 1], hard[k + 2])
-  failure = not ok and (type(failure) == 'table' and failure.err or tostring(failure))
-  if failure and string.find(failure, 'OOM ', 1, true) and ARGV[hard[k + 1]] ~= 'acquire' then
-    -- A full server must still let holders renew and leave. It refuses nothing
-    -- once a script has made a write that needs no memory.
-    pcallRedis('ZREM', line, '')
-    failure = not pcall(perform, hard[k], hard[k + 1], hard[k + 2]) and failure
+local reply, size = { block, now }, 2
+-- The current run starts at ARGV[at], and has the count positions after before.
+local at, before, count = 1, 0, ARGV[2] + 0
+for k = 1, left do
+  local position = hard[k]
+  while position > before + count do
+    at, before, count = at + 6, before + count, ARGV[at + 7] + 0
   end
-  if failure then
-    if sub(failure, 1, 8) == 'READONLY' then
+  local id = sub(ARGV[at + 2], (position - before - 1) * ID + 1, (position - before) * ID)
+  -- Scripts do not roll back, so one operation's error must not cost the others their replies.
+  local ok, status, x, y = pcall(perform, position, at, id)
+  if not ok then
+    local failure = status.err or tostring(status)
+    if find(failure, 'READONLY', 1, true) == 1 then
       return redis.error_reply(failure) -- makes the driver drop its connection to a demoted primary
+    elseif find(failure, 'OOM ', 1, true) and ARGV[at] ~= 'acquire' then
+      -- A full server must still let holders renew and leave. It refuses nothing
+      -- once a script has made a write that needs no memory.
+      pcallRedis('ZREM', line, '')
+      ok, status, x, y = pcall(perform, position, at, id)
     end
-    answer(hard[k], FAILED, failure)
+    if not ok then
+      status, x, y = FAILED, failure, 0
+    end
+  end
+  if status then
+    reply[size + 1], reply[size + 2], reply[size + 3], reply[size + 4], size = position, status, x or 0, y or 0, size + 4
   end
 end
 if granted then
@@ -30,6 +40,6 @@ if granted then
 end
 -- A message is only a shortcut, and the user may have no right to publish.
 for channel, message in pairs(messages) do
-  pcallRedis('PUBLISH', sub(KEYS[1], 1, (string.find(KEYS[1], '\255', 1, true))) .. channel, message)
+  pcallRedis('PUBLISH', sub(KEYS[1], 1, (find(KEYS[1], '\255', 1, true))) .. channel, message)
 end
 return reply

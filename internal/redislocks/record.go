@@ -51,5 +51,18 @@ func parseRecord(record string) (party store.Party, ok bool) {
 	return party, errs == [5]error{}
 }
 
+// parseFields reads numbers that are joined by "|" and not negative.
+func parseFields(text string, fields ...*int64) bool {
+	for _, field := range fields {
+		var digits string
+		var err error
+		digits, text, _ = strings.Cut(text, "|")
+		if *field, err = strconv.ParseInt(digits, 10, 64); err != nil || *field < 0 {
+			return false
+		}
+	}
+	return true
+}
+
 // milliseconds rounds up, so that no lease is shorter than asked for.
 func milliseconds(d time.Duration) int64 { return int64((d + time.Millisecond - 1) / time.Millisecond) }

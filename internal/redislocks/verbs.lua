@@ -32,17 +32,18 @@ function verbs.acquire(id, record, hold, place)
   end
 
   local inGap = gap and place ~= '0' and not value and gap - TOMB > now
+  local fence, spare, foreign
   if not inGap then
-    local fence, spare = admit(record, hold)
-    if fence then
-      if gap then
-        remove('g')
-      end
-      return GRANTED, fence, spare
+    fence, spare, foreign = admit(record, hold)
+  end
+  if fence then
+    if gap then
+      remove('g')
     end
+    return GRANTED, fence, spare
   end
   if place ~= '0' then
-    place = tonumber(place)
+    place = place + 0
     if placed then
       call('ZADD', line, digits(PLACE + now + place), 'p' .. record)
     else
@@ -51,7 +52,6 @@ function verbs.acquire(id, record, hold, place)
     end
     keepLine(place)
   end
-  local foreign = value and value ~= SHARED and not termsOf(value)
   return foreign and FOREIGN or BUSY, inGap and gap - TOMB - now or value and call('PTTL', lock) or 0, 1
 end
 
@@ -94,7 +94,7 @@ end
 function verbs.yield(id, record, keep, tombstone)
   if isOnlyHolder(id) then
     local held = now - math.floor(match(value, '|(%d+)|%d+$') / 1000)
-    mark('g', math.max(MIN_GAP, math.min(held, MAX_GAP)))
+    mark('g', math.max(MIN_GAP, min(held, MAX_GAP)))
   end
   return verbs.release(id, record, keep, tombstone)
 end

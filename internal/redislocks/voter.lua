@@ -17,11 +17,11 @@ local function msLeft(member)
 end
 
 local function isExclusive(record)
-  return match(record, TERMS) == '1'
+  return termsOf(record) == '1'
 end
 
 local function markOf(record)
-  local limit, _, channel = match(record, TERMS)
+  local limit, _, channel = termsOf(record)
   return channel ~= '' and (limit == '1' and 'n' or 'r') .. channel
 end
 
