@@ -10,20 +10,15 @@ package etcdstore
 import (
 	"context"
 	"errors"
-	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/holdfast-lock/holdfast/internal/batch"
 	"github.com/holdfast-lock/holdfast/internal/recipe"
 	"github.com/holdfast-lock/holdfast/store"
 )
 
 // DefaultPrefix starts every key unless [Prefix] says otherwise.
 const DefaultPrefix = "holdfast/"
-
-// batching stays within etcd's default of 128 operations in a transaction.
-var batching = batch.Config{Size: 63, Flights: 4, Enough: 24, Far: 5 * time.Millisecond}
 
 // Option configures a store.
 type Option func(*backend)
@@ -40,7 +35,7 @@ func New(client *clientv3.Client, options ...Option) store.Store {
 	}
 	b.ctx, b.cancel = context.WithCancel(clientv3.WithRequireLeader(context.Background()))
 	b.leases = recipe.NewSessions(b.openLease)
-	b.writes = batch.New(batching, b.flush)
+	b.writes = recipe.NewWriter(batchSize, b.commit)
 	return recipe.New(b)
 }
 
@@ -51,7 +46,7 @@ type backend struct {
 	prefix string
 	hooks  store.Hooks
 	leases *recipe.Sessions[*lease]
-	writes *batch.Batcher[*write]
+	writes *recipe.Writer[*write]
 	// ctx is the parent of work that outlasts a call, and ends at Close.
 	ctx    context.Context
 	cancel context.CancelFunc

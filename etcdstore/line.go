@@ -123,7 +123,7 @@ func (b *backend) Break(ctx context.Context, _ string, node recipe.Node, now boo
 	} else {
 		err = b.rewrite(ctx, requestTimeout, node.Key, created, clientv3.WithIgnoreLease(), func(r *recipe.Record) { r.Ending = true })
 	}
-	if errors.Is(err, errDeleted) {
+	if errors.Is(err, recipe.ErrGone) {
 		return nil
 	}
 	return err
@@ -136,7 +136,7 @@ func (b *backend) read(ctx context.Context, timeout time.Duration, key string, c
 		return 0, recipe.Record{}, err
 	}
 	if len(reply.Kvs) == 0 || reply.Kvs[0].CreateRevision != created {
-		return 0, recipe.Record{}, errDeleted
+		return 0, recipe.Record{}, recipe.ErrGone
 	}
 	return reply.Kvs[0].ModRevision, recipe.ParseRecord(reply.Kvs[0].Value), nil
 }

@@ -3,7 +3,6 @@ package etcdstore
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -17,11 +16,6 @@ import (
 // shortKeep is the Keep below which whole seconds are too coarse. The process then
 // ends the lease on time, if it is still there.
 const shortKeep = time.Minute
-
-var (
-	errDeleted = fmt.Errorf("%w: its etcd key is gone", store.ErrLost)
-	errBroken  = fmt.Errorf("%w: it was broken", store.ErrLost)
-)
 
 // ticket is one key of one claim.
 type ticket struct {
@@ -78,10 +72,10 @@ func (t *ticket) Join(ctx context.Context, ifEmpty bool) ([]recipe.Node, error) 
 	if ifEmpty {
 		put = clientv3.OpTxn([]clientv3.Cmp{absent(t.dir).WithPrefix()}, []clientv3.Op{put}, nil)
 	}
-	w := &write{name: t.claim.Name, lease: t.origin, ops: []clientv3.Op{put, clientv3.OpGet(t.dir, clientv3.WithPrefix())}}
-	if err := t.submit(ctx, w); err != nil {
+	w := &write{Write: recipe.Write{Joins: t.claim.Name}, lease: t.origin, ops: []clientv3.Op{put, clientv3.OpGet(t.dir, clientv3.WithPrefix())}}
+	if err := t.writes.Submit(ctx, w); err != nil {
 		t.unsure = w.overQuota
-		if t.stray = unanswered(w.err); t.stray {
+		if t.stray = unanswered(w.Err); t.stray {
 			t.origin.retired.Store(true)
 		}
 		return nil, t.origin.failed(err)
@@ -104,12 +98,9 @@ func (t *ticket) Line(ctx context.Context) ([]recipe.Node, error) {
 	return t.nodes(ctx, reply.Kvs, nil), nil
 }
 
-func (t *ticket) Check(ctx context.Context) error {
+func (t *ticket) Read(ctx context.Context) (recipe.Record, error) {
 	_, record, err := t.read(ctx, t.origin.patience(), t.key, t.created)
-	if err == nil && record.Ending {
-		return errBroken
-	}
-	return err
+	return record, err
 }
 
 func (t *ticket) Linger(ctx context.Context) (time.Duration, error) {
@@ -169,7 +160,7 @@ func (t *ticket) move(ctx context.Context, to *lease, pinned, ending bool) error
 	err := t.change(ctx, clientv3.WithLease(to.id), func(r *recipe.Record) {
 		r.Kept, r.Ending = pinned, r.Ending || ending
 	})
-	if errors.Is(err, errDeleted) {
+	if errors.Is(err, recipe.ErrGone) {
 		return err
 	} else if err != nil {
 		return retryIfLost(to.failed(err))
@@ -190,7 +181,7 @@ func (t *ticket) change(ctx context.Context, lease clientv3.OpOption, change fun
 		unchanged := []clientv3.Cmp{clientv3.Compare(clientv3.ModRevision(t.key), "=", t.created)}
 		put := clientv3.OpTxn(unchanged, []clientv3.Op{clientv3.OpPut(t.key, string(record.Bytes()), lease)}, nil)
 		w := &write{lease: t.origin, ops: []clientv3.Op{put}}
-		if err := t.submit(ctx, w); err != nil || w.replies[0].GetResponseTxn().Succeeded {
+		if err := t.writes.Submit(ctx, w); err != nil || w.replies[0].GetResponseTxn().Succeeded {
 			return err
 		}
 	}
@@ -234,8 +225,8 @@ func (t *ticket) Leave(ctx context.Context, keep time.Duration) error {
 		return err
 	}
 	w := &write{lease: t.origin, ops: []clientv3.Op{clientv3.OpDelete(t.key)}}
-	if err := t.submit(ctx, w); err != nil {
-		if w.err != nil {
+	if err := t.writes.Submit(ctx, w); err != nil {
+		if w.Err != nil {
 			t.origin.retired.Store(true) // the delete may arrive after the key's next use
 		}
 		return err
@@ -244,7 +235,7 @@ func (t *ticket) Leave(ctx context.Context, keep time.Duration) error {
 		t.revoke(ctx, t.lease)
 	}
 	if w.replies[0].GetResponseDeleteRange().Deleted == 0 && !w.overQuota {
-		return errDeleted
+		return recipe.ErrGone
 	}
 	return nil
 }

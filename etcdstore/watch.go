@@ -7,6 +7,8 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/holdfast-lock/holdfast/internal/recipe"
 )
 
 const (
@@ -24,7 +26,7 @@ var errWatchClosed = errors.New("etcd: the watch was not created")
 // for etcd's catch-up loop.
 func (t *ticket) Watch(ctx context.Context, key string, fire func()) (func(), error) {
 	options := []clientv3.OpOption{clientv3.WithCreatedNotify()}
-	if key == "" {
+	if key == recipe.AnyNode {
 		key, options = t.dir, append(options, clientv3.WithPrefix(), clientv3.WithFilterPut())
 	}
 	watching, stop := context.WithCancel(t.ctx)

@@ -15,33 +15,22 @@ import (
 	"github.com/holdfast-lock/holdfast/store"
 )
 
+// batchSize stays within etcd's default of 128 operations in a transaction.
+const batchSize = 63
+
 var errVoid = fmt.Errorf("%w: its etcd lease takes no more claims", store.ErrLost)
 
 // write is one claim's operations in a shared transaction.
 type write struct {
-	ops   []clientv3.Op
+	recipe.Write
+	ops []clientv3.Op
+	// lease is the one that its key was or will be created on.
 	lease *lease
-	// name is the line that the write joins, if any, with a key on the lease.
-	name string
 
 	replies []*pb.ResponseOp
-	err     error
 	// overQuota means that a send failed for want of space. etcd applies the
 	// transaction that fills its quota, and reports that failure all the same.
 	overQuota bool
-}
-
-func (w *write) Joins() string { return w.name }
-
-func (b *backend) submit(ctx context.Context, w *write) error {
-	if err := recipe.Submit(ctx, b.writes, w); err != nil {
-		return err
-	}
-	return w.err
-}
-
-func (b *backend) flush(ctx context.Context, writes []*write) {
-	recipe.Flush(writes, func(writes []*write) []*write { return b.commit(ctx, writes) })
 }
 
 func (b *backend) commit(ctx context.Context, writes []*write) (innocent []*write) {
@@ -51,7 +40,7 @@ func (b *backend) commit(ctx context.Context, writes []*write) (innocent []*writ
 	ops := make([]clientv3.Op, 0, 2*len(writes))
 	for _, w := range writes {
 		ops, timeout = append(ops, w.ops...), max(timeout, w.lease.patience())
-		if w.name != "" && !slices.Contains(leases, w.lease) {
+		if w.Joins != "" && !slices.Contains(leases, w.lease) {
 			leases = append(leases, w.lease)
 			conditions = append(conditions, absent(w.lease.void))
 		}
@@ -59,7 +48,7 @@ func (b *backend) commit(ctx context.Context, writes []*write) (innocent []*writ
 	b.hooks.Batch(len(writes))
 	if len(ops) == 1 && ops[0].IsDelete() { // a lone delete, which costs the server less outside a transaction
 		reply, err := request(ctx, b, timeout, func(ctx context.Context) (clientv3.OpResponse, error) { return b.client.Do(ctx, ops[0]) })
-		if writes[0].err = err; err == nil {
+		if writes[0].Err = err; err == nil {
 			writes[0].replies = []*pb.ResponseOp{{Response: &pb.ResponseOp_ResponseDeleteRange{ResponseDeleteRange: (*pb.DeleteRangeResponse)(reply.Del())}}}
 		}
 		return nil
@@ -78,7 +67,7 @@ func (b *backend) commit(ctx context.Context, writes []*write) (innocent []*writ
 	}
 	next := 0
 	for _, w := range writes {
-		if w.err = err; err == nil {
+		if w.Err = err; err == nil {
 			w.replies = reply.Responses[next : next+len(w.ops)]
 			next += len(w.ops)
 		}

@@ -70,7 +70,7 @@ func (s *session) now(ctx context.Context) (time.Time, error) {
 	}
 	var err error
 	if time.Since(read().seen) > time.Minute {
-		err = s.submit(ctx, &write{stamped: true})
+		err = s.writes.Submit(ctx, &write{stamped: true})
 	}
 	clock := read()
 	return time.UnixMilli(clock.millis).Add(time.Since(clock.seen)), err

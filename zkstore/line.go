@@ -119,7 +119,7 @@ func (s *session) purge(ctx context.Context, dir, id string) error {
 }
 
 func (s *session) remove(ctx context.Context, node string) error {
-	if err := s.submit(ctx, &write{ops: []any{&zk.DeleteRequest{Path: node, Version: -1}}}); !errors.Is(err, zk.ErrNoNode) {
+	if err := s.writes.Submit(ctx, &write{ops: []any{&zk.DeleteRequest{Path: node, Version: -1}}}); !errors.Is(err, zk.ErrNoNode) {
 		return err
 	}
 	return nil
@@ -216,7 +216,7 @@ func (b *backend) Break(ctx context.Context, name string, node recipe.Node, now 
 		}
 		record := recipe.NewRecord(&store.Claim{ID: c.id, Terms: store.Terms{Limit: c.limit, Owner: node.Owner}})
 		record.Ending = true
-		return nil, s.submit(ctx, &write{ops: []any{&zk.SetDataRequest{Path: node.Key, Data: record.Bytes(), Version: -1}}})
+		return nil, s.writes.Submit(ctx, &write{ops: []any{&zk.SetDataRequest{Path: node.Key, Data: record.Bytes(), Version: -1}}})
 	})
 	if errors.Is(err, zk.ErrNoNode) {
 		return nil

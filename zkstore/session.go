@@ -13,7 +13,7 @@ import (
 
 	"github.com/go-zookeeper/zk"
 
-	"github.com/holdfast-lock/holdfast/internal/batch"
+	"github.com/holdfast-lock/holdfast/internal/recipe"
 	"github.com/holdfast-lock/holdfast/store"
 )
 
@@ -35,7 +35,7 @@ func silence(timeout time.Duration) time.Duration {
 type session struct {
 	*backend
 	terms   terms
-	writes  *batch.Batcher[*write]
+	writes  *recipe.Writer[*write]
 	ctx     context.Context // ends with the session
 	cancel  context.CancelFunc
 	running sync.WaitGroup
@@ -60,7 +60,7 @@ func (b *backend) openSession(ctx context.Context, ttl time.Duration) (*session,
 	}
 	s := &session{backend: b, terms: l.socket.granted, current: l, changed: make(chan struct{})}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
-	s.writes = batch.New(batching, s.flush)
+	s.writes = recipe.NewWriter(batchSize, s.commit)
 	s.running.Go(func() { s.run(l, server) })
 	if s.TTL() < ttl {
 		s.End(true)
@@ -213,7 +213,7 @@ func (s *session) prove(ctx context.Context, since time.Time) error {
 				return ctx.Err()
 			}
 		}
-		if err := s.submit(ctx, &write{stamped: true}); err != nil {
+		if err := s.writes.Submit(ctx, &write{stamped: true}); err != nil {
 			return err
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"encoding/hex"
 	"errors"
-	"fmt"
 	"math"
 	"path"
 	"time"
@@ -20,11 +19,7 @@ import (
 // lost. The counter starts again when the line drains and its directory goes.
 var lastSequence int64 = math.MaxInt32 - 1<<20
 
-var (
-	errDeleted  = fmt.Errorf("%w: its ZooKeeper node is gone", store.ErrLost)
-	errBroken   = fmt.Errorf("%w: it was broken", store.ErrLost)
-	errSequence = store.Unavailable(errors.New("zookeeper: the lock's directory has run out of sequence numbers, and must be empty and removed first"))
-)
+var errSequence = store.Unavailable(errors.New("zookeeper: the lock's directory has run out of sequence numbers, and must be empty and removed first"))
 
 // ticket is one node of one claim.
 type ticket struct {
@@ -74,7 +69,7 @@ func (t *ticket) Join(ctx context.Context, ifEmpty bool) ([]recipe.Node, error) 
 		if ifEmpty {
 			return t.line(ctx, t.dir, true)
 		}
-		w := &write{name: t.claim.Name, stamped: true, ops: []any{
+		w := &write{Write: recipe.Write{Joins: t.claim.Name}, stamped: true, ops: []any{
 			&zk.CreateRequest{Path: stem, Data: data, Acl: t.acl, Flags: zk.FlagEphemeralSequential},
 		}}
 		err := t.create(ctx, w)
@@ -99,7 +94,7 @@ func (t *ticket) found(ctx context.Context, node string, data []byte) error {
 	if t.layout == Kazoo {
 		directory.Data, directory.Flags = nil, zk.FlagPersistent
 	}
-	err := t.create(ctx, &write{name: t.claim.Name, stamped: true, container: t.layout != Kazoo, ops: []any{
+	err := t.create(ctx, &write{Write: recipe.Write{Joins: t.claim.Name}, stamped: true, container: t.layout != Kazoo, ops: []any{
 		directory, &zk.CreateRequest{Path: node, Data: data, Acl: t.acl, Flags: zk.FlagEphemeral},
 	}})
 	if err == nil {
@@ -109,7 +104,7 @@ func (t *ticket) found(ctx context.Context, node string, data []byte) error {
 }
 
 func (t *ticket) create(ctx context.Context, w *write) error {
-	err := t.submit(ctx, w)
+	err := t.writes.Submit(ctx, w)
 	if t.unsure = errors.Is(err, store.ErrUnavailable); err == nil {
 		t.fence = recipe.Fence(w.stamp.Mzxid)
 	}
@@ -128,16 +123,12 @@ func (t *ticket) Cover(ctx context.Context, since time.Time, _, keep time.Durati
 	return t.TTL(), t.prove(ctx, since)
 }
 
-// Check writes first, so that a server that lags cannot hide a break.
-func (t *ticket) Check(ctx context.Context) error {
-	if err := t.submit(ctx, &write{stamped: true}); err != nil {
-		return err
+// Read writes first, so that a server that lags cannot hide a break.
+func (t *ticket) Read(ctx context.Context) (recipe.Record, error) {
+	if err := t.writes.Submit(ctx, &write{stamped: true}); err != nil {
+		return recipe.Record{}, err
 	}
-	record, err := t.record(ctx)
-	if err == nil && record.Ending {
-		return errBroken
-	}
-	return err
+	return t.record(ctx)
 }
 
 func (t *ticket) record(ctx context.Context) (recipe.Record, error) {
@@ -151,7 +142,7 @@ func (t *ticket) record(ctx context.Context) (recipe.Record, error) {
 
 func lostIfGone(err error) error {
 	if errors.Is(err, zk.ErrNoNode) {
-		return errDeleted
+		return recipe.ErrGone
 	}
 	return err
 }
@@ -161,7 +152,7 @@ func (t *ticket) Watch(ctx context.Context, key string, fire func()) (func(), er
 	if err != nil {
 		return nil, err
 	}
-	if key == "" {
+	if key == recipe.AnyNode {
 		return l.watch(t.dir, true, fire)
 	}
 	return l.watch(key, false, fire)
@@ -169,7 +160,7 @@ func (t *ticket) Watch(ctx context.Context, key string, fire func()) (func(), er
 
 // Touch changes only a node that is as it was created, so it cannot undo a break.
 func (t *ticket) Touch(ctx context.Context) error {
-	return t.submit(ctx, &write{ops: []any{&zk.SetDataRequest{Path: t.path, Data: recipe.NewRecord(t.claim).Bytes()}}})
+	return t.writes.Submit(ctx, &write{ops: []any{&zk.SetDataRequest{Path: t.path, Data: recipe.NewRecord(t.claim).Bytes()}}})
 }
 
 func (t *ticket) Leave(ctx context.Context, keep time.Duration) error {
@@ -194,13 +185,13 @@ func (t *ticket) leave(ctx context.Context, keep time.Duration) error {
 	}
 	remove := &zk.DeleteRequest{Path: t.path, Version: -1}
 	if t.founder && keep == 0 {
-		err := t.submit(ctx, &write{ops: []any{remove, &zk.DeleteRequest{Path: t.dir, Version: -1}}})
+		err := t.writes.Submit(ctx, &write{ops: []any{remove, &zk.DeleteRequest{Path: t.dir, Version: -1}}})
 		if !errors.Is(err, zk.ErrNotEmpty) && !errors.Is(err, zk.ErrNoNode) {
 			return err
 		}
 	}
-	err := lostIfGone(t.submit(ctx, &write{ops: []any{remove}}))
-	if err == nil || errors.Is(err, errDeleted) {
+	err := lostIfGone(t.writes.Submit(ctx, &write{ops: []any{remove}}))
+	if err == nil || errors.Is(err, recipe.ErrGone) {
 		t.tidy(ctx, t.dir)
 	}
 	return err

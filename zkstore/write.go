@@ -9,18 +9,16 @@ import (
 
 	"github.com/go-zookeeper/zk"
 
-	"github.com/holdfast-lock/holdfast/internal/batch"
 	"github.com/holdfast-lock/holdfast/internal/recipe"
 )
 
-// batching keeps a transaction of the longest names below the server's megabyte.
-var batching = batch.Config{Size: 64, Flights: 4, Enough: 24, Far: 5 * time.Millisecond}
+// batchSize keeps a transaction of the longest names below the server's megabyte.
+const batchSize = 64
 
 // write is one caller's operations in a shared transaction.
 type write struct {
+	recipe.Write
 	ops []any
-	// name is the line that the write joins, if any.
-	name string
 	// container means that ops create one.
 	container bool
 	// stamped asks for the transaction's zxid and time.
@@ -28,30 +26,11 @@ type write struct {
 
 	stamp *zk.Stat
 	path  string // of the node that the first operation created, unless container is set
-	err   error
-}
-
-func (w *write) Joins() string { return w.name }
-
-func (s *session) submit(ctx context.Context, w *write) error {
-	if err := recipe.Submit(ctx, s.writes, w); err != nil {
-		return err
-	}
-	return w.err
-}
-
-func (s *session) flush(ctx context.Context, writes []*write) {
-	l, err := s.link(ctx)
-	if err != nil {
-		fail(writes, err)
-		return
-	}
-	recipe.Flush(writes, func(writes []*write) []*write { return s.commit(l, writes) })
 }
 
 func fail(writes []*write, err error) {
 	for _, w := range writes {
-		w.err = err
+		w.Err = err
 	}
 }
 
@@ -66,7 +45,12 @@ func (b *backend) stampOps() []any {
 	}
 }
 
-func (s *session) commit(l *link, writes []*write) (innocent []*write) {
+func (s *session) commit(ctx context.Context, writes []*write) (innocent []*write) {
+	l, err := s.link(ctx)
+	if err != nil {
+		fail(writes, err)
+		return nil
+	}
 	// The driver cannot decode the result of creating a container, and stops there
 	// with ErrAPIError. So those go last, and the stamp shows that all succeeded.
 	slices.SortStableFunc(writes, func(a, b *write) int { return btoi(a.container) - btoi(b.container) })
@@ -91,7 +75,7 @@ func (s *session) commit(l *link, writes []*write) (innocent []*write) {
 	if err = l.sort(err); err == nil {
 		s.committed(l.proof.committed(sent), stamp)
 		for _, w := range writes {
-			if w.stamp, w.err = stamp, nil; w.name != "" && !w.container {
+			if w.stamp, w.Err = stamp, nil; w.Joins != "" && !w.container {
 				w.path = results[next].String
 			}
 			next += len(w.ops)
@@ -102,7 +86,7 @@ func (s *session) commit(l *link, writes []*write) (innocent []*write) {
 	culprit := slices.IndexFunc(results, func(r zk.MultiResponse) bool { return r.Error != nil })
 	if culprit == 0 && next > 0 && errors.Is(err, zk.ErrNoNode) {
 		if err = s.createPath(l, s.root); err == nil {
-			return s.commit(l, writes)
+			return s.commit(ctx, writes)
 		}
 	}
 	fail(writes, err)

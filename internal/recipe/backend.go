@@ -9,11 +9,18 @@ package recipe
 
 import (
 	"context"
+	"fmt"
 	"iter"
 	"time"
 
 	"github.com/holdfast-lock/holdfast/store"
 )
+
+// ErrGone is the error of a [Ticket] whose node was deleted.
+var ErrGone = fmt.Errorf("%w: its key or node is gone", store.ErrLost)
+
+// AnyNode is the key that watches for any node leaving the line.
+const AnyNode = ""
 
 // Backend is what one kind of server does differently. Methods that take a
 // context may outlast it, for a bounded time, except Lines.
@@ -50,14 +57,14 @@ type Ticket interface {
 	// Linger keeps a waiting node alive, and returns for about how long.
 	Linger(ctx context.Context) (time.Duration, error)
 	// Cover proves that the node's session lasts for the returned time from
-	// since, which is at least ttl. It also makes the node
-	// keep its place for keep, whatever happens to this process.
+	// since, which is at least ttl. It also makes the node keep its place for
+	// keep, whatever happens to this process.
 	Cover(ctx context.Context, since time.Time, ttl, keep time.Duration) (time.Duration, error)
-	// Check fails with [store.ErrLost] if the node is gone or broken.
-	Check(ctx context.Context) error
+	// Read returns the node's data, with every change made before the call.
+	Read(ctx context.Context) (Record, error)
 
 	// Watch calls fire once the node with that key changes or goes, or the watch
-	// breaks. The empty key stands for any node leaving the line.
+	// breaks. The key may be [AnyNode].
 	Watch(ctx context.Context, key string, fire func()) (stop func(), err error)
 	// Touch changes the node, for the sake of whoever watches it.
 	Touch(ctx context.Context) error

@@ -3,6 +3,7 @@ package recipe
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -21,7 +22,10 @@ const (
 	rejoins = 3
 )
 
-var errVanishing = store.Unavailable(errors.New("the claim's node keeps vanishing"))
+var (
+	errVanishing = store.Unavailable(errors.New("the claim's node keeps vanishing"))
+	errBroken    = fmt.Errorf("%w: it was broken", store.ErrLost)
+)
 
 // place is what the process knows about one claim. Whoever has its turn owns
 // the fields below that.
@@ -141,10 +145,14 @@ func (p *place) renew(ctx context.Context, ttl, keep time.Duration) (store.State
 		return store.State{}, store.ErrLost
 	}
 	since := time.Now()
-	if err := p.ticket.Check(ctx); err != nil {
+	switch record, err := p.ticket.Read(ctx); {
+	case err != nil:
 		return store.State{}, err
+	case record.Ending:
+		return store.State{}, errBroken
+	default:
+		return p.cover(ctx, since, ttl, keep)
 	}
-	return p.cover(ctx, since, ttl, keep)
 }
 
 func (p *place) cover(ctx context.Context, since time.Time, ttl, keep time.Duration) (store.State, error) {

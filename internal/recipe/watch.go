@@ -8,9 +8,6 @@ import (
 	"github.com/holdfast-lock/holdfast/store"
 )
 
-// anyHolder is the key that watches for any node leaving the line.
-const anyHolder = ""
-
 func admitted(nodes []Node) int {
 	limits := make([]int, len(nodes))
 	for i, node := range nodes {
@@ -28,7 +25,7 @@ func awaited(nodes []Node, own, holders int) string {
 		own--
 	}
 	if own == holders && holders > 1 && nodes[own].Limit > 1 {
-		return anyHolder
+		return AnyNode
 	}
 	return nodes[own-1].Key
 }
