@@ -73,15 +73,17 @@ func (q *quorum) vote(ctx context.Context, c *store.Claim, wait wait) (store.Sta
 }
 
 func (q *quorum) admits(c *store.Claim) error {
-	switch {
+	switch err := q.refused(); {
+	case err != nil:
+		return err
 	case c.Limit != 1 && c.Limit != store.Unlimited:
 		return fmt.Errorf("%w: Redlock has no Limit, since a majority cannot count permits; use LockAny over %d names",
 			store.ErrUnsupported, c.Limit)
-	case c.TTL > q.maxTTL && q.maxTTL > 0:
+	case c.TTL > q.maxTTL:
 		return fmt.Errorf("%w: the TTL of %v is above Redlock's MaxTTL of %v; a lock is renewed for as long as it is held, "+
 			"so shorten the TTL, or raise MaxTTL in every client", store.ErrUnsupported, c.TTL, q.maxTTL)
 	default:
-		return q.refused()
+		return nil
 	}
 }
 

@@ -92,3 +92,31 @@ func (n *nodes) keys(t *testing.T, pattern string) (found []string) {
 	}
 	return found
 }
+
+var mature = redlock.MatureAfter(0)
+
+func (n *nodes) lock(p process, name string, options ...holdfast.Option) *holdfast.Lease {
+	n.Helper()
+	lease, err := p.Lock(n.Context(), name, append(options, holdfast.Wait(time.Minute))...)
+	require.NoError(n, err)
+	return lease
+}
+
+// without makes p reach all nodes but the given ones.
+func (p process) without(nodes ...int) process {
+	each(p.proxies, (*faultproxy.Proxy).Heal)
+	each(nodes, func(node int) { p.proxies[node].Refuse() })
+	return p
+}
+
+func (n *nodes) eventually(what string, condition func() bool) {
+	n.Helper()
+	require.Eventually(n, condition, time.Minute, 10*time.Millisecond, what)
+}
+
+func (n *nodes) awaitKeys(pattern string, count int) {
+	n.Helper()
+	n.eventually(strconv.Itoa(count)+" keys like "+pattern, func() bool { return len(n.keys(n.T, pattern)) == count })
+}
+
+func nothing(context.Context) error { return nil }

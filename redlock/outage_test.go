@@ -15,8 +15,6 @@ import (
 	"github.com/holdfast-lock/holdfast/redlock"
 )
 
-func nothing(context.Context) error { return nil }
-
 // Any call that waited for a frozen node would wait for an hour.
 func TestNothingWaitsForAFrozenMinority(t *testing.T) {
 	t.Parallel()

@@ -52,7 +52,7 @@ func (t *ticket) keep(ctx context.Context, d time.Duration) error {
 	if err == nil {
 		t.keptUntil = now.Add(d)
 	}
-	return lostIfGone(l.sort(err))
+	return lostIfGone(l.classify(err))
 }
 
 // serverClock is a reading of the leader's clock, and a time when it was past.
@@ -80,7 +80,7 @@ func (s *session) now(ctx context.Context) (time.Time, error) {
 func (s *session) timeLeft(ctx context.Context, l *link, node string, keep time.Duration) (time.Duration, error) {
 	exists, stat, err := l.Exists(node)
 	if err != nil || !exists {
-		return 0, l.sort(err)
+		return 0, l.classify(err)
 	}
 	now, err := s.now(ctx)
 	if left := time.UnixMilli(stat.Mtime + 1).Add(keep).Sub(now); err != nil || left > 0 {
@@ -92,6 +92,6 @@ func (s *session) timeLeft(ctx context.Context, l *link, node string, keep time.
 	case errors.Is(err, zk.ErrNoNode):
 		return 0, nil
 	default:
-		return 0, l.sort(err)
+		return 0, l.classify(err)
 	}
 }

@@ -4,16 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"iter"
-	"path"
 	"slices"
-	"strings"
-	"time"
 
 	"github.com/go-zookeeper/zk"
-	"golang.org/x/sync/errgroup"
 
-	"github.com/holdfast-lock/holdfast/internal/interrupt"
 	"github.com/holdfast-lock/holdfast/internal/recipe"
 	"github.com/holdfast-lock/holdfast/store"
 )
@@ -26,14 +20,14 @@ func (s *session) children(ctx context.Context, dir string, fresh bool) (l *link
 	}
 	if fresh {
 		if _, err := l.Sync(dir); err != nil {
-			return nil, nil, l.sort(err)
+			return nil, nil, l.classify(err)
 		}
 	}
 	if names, _, err = l.Children(dir); errors.Is(err, zk.ErrNoNode) {
 		s.existing.set(dir, false)
 		return l, nil, nil
 	}
-	return l, names, l.sort(err)
+	return l, names, l.classify(err)
 }
 
 // line returns the claims in dir, in order. A claim and its keepers are one.
@@ -72,35 +66,6 @@ func (s *session) line(ctx context.Context, dir string, fresh bool) ([]recipe.No
 	return nodes, nil
 }
 
-// describe is line with what the nodes' data says.
-func (s *session) describe(ctx context.Context, dir string, fresh bool) ([]recipe.Node, error) {
-	nodes, err := s.line(ctx, dir, fresh)
-	if err != nil {
-		return nil, err
-	}
-	l, err := s.link(ctx)
-	if err != nil {
-		return nil, err
-	}
-	described := nodes[:0]
-	for _, node := range nodes {
-		data, stat, err := l.Get(node.Key)
-		switch {
-		case errors.Is(err, zk.ErrNoNode):
-			continue
-		case errors.Is(err, zk.ErrNoAuth): // it has its place all the same
-		case err != nil:
-			return nil, l.sort(err)
-		default:
-			record := recipe.ParseRecord(data)
-			node.Owner, node.Ending = record.Party().Owner, node.Ending || record.Ending
-			node.Since, node.Fence = time.UnixMilli(stat.Ctime), cmp.Or(record.Fence, recipe.Fence(stat.Czxid))
-		}
-		described = append(described, node)
-	}
-	return described, nil
-}
-
 // purge removes every node of a claim.
 func (s *session) purge(ctx context.Context, dir, id string) error {
 	_, names, err := s.children(ctx, dir, true)
@@ -136,90 +101,4 @@ func (s *session) tidy(ctx context.Context, dir string) {
 	if err == nil && stat.NumChildren == 0 && string(data) == directoryMark && s.remove(ctx, dir) == nil || errors.Is(err, zk.ErrNoNode) {
 		s.existing.set(dir, false)
 	}
-}
-
-// withSession runs f on a session that none of the caller's claims depends on.
-func withSession[T any](ctx context.Context, b *backend, ttl time.Duration, f func(*session) (T, error)) (T, error) {
-	return interrupt.Call(ctx, func() (result T, err error) {
-		s, done, err := b.sessions.Get(ctx, ttl)
-		if err != nil {
-			return result, err
-		}
-		defer done()
-		if result, err = f(s); errors.Is(err, errSessionEnded) {
-			err = store.Unavailable(errors.New("zookeeper: the session ended"))
-		}
-		return result, err
-	})
-}
-
-func (b *backend) Line(ctx context.Context, name string) ([]recipe.Node, error) {
-	return withSession(ctx, b, recipe.AnyTTL, func(s *session) ([]recipe.Node, error) { return s.describe(ctx, b.directory(name), true) })
-}
-
-func (b *backend) Lines(ctx context.Context, prefix string) iter.Seq2[recipe.Line, error] {
-	return func(yield func(recipe.Line, error) bool) {
-		segments, err := withSession(ctx, b, recipe.AnyTTL, func(s *session) ([]string, error) {
-			_, segments, err := s.children(ctx, cmp.Or(b.root, "/"), true)
-			return segments, err
-		})
-		if err != nil {
-			yield(recipe.Line{}, err)
-			return
-		}
-		var lines []recipe.Line
-		for _, segment := range segments {
-			if name, ok := recipe.Unescape(segment, b.escape); ok && strings.HasPrefix(name, prefix) {
-				lines = append(lines, recipe.Line{Name: name})
-			}
-		}
-		for page := range slices.Chunk(lines, linesAtOnce) {
-			if err := b.readLines(ctx, page); err != nil {
-				yield(recipe.Line{}, err)
-				return
-			}
-			for _, line := range page {
-				if !yield(line, nil) {
-					return
-				}
-			}
-		}
-	}
-}
-
-// linesAtOnce is how many names a listing reads side by side, on one connection.
-const linesAtOnce = 64
-
-func (b *backend) readLines(ctx context.Context, lines []recipe.Line) error {
-	var reads errgroup.Group
-	for i, line := range lines {
-		reads.Go(func() (err error) {
-			lines[i].Nodes, err = withSession(ctx, b, recipe.AnyTTL, func(s *session) ([]recipe.Node, error) {
-				return s.describe(ctx, b.directory(line.Name), false)
-			})
-			return err
-		})
-	}
-	return reads.Wait()
-}
-
-func (b *backend) Break(ctx context.Context, name string, node recipe.Node, now bool) error {
-	_, err := withSession(ctx, b, recipe.AnyTTL, func(s *session) (any, error) {
-		c, _ := parseChild(path.Base(node.Key))
-		switch {
-		case now && node.Foreign:
-			return nil, s.remove(ctx, node.Key)
-		case now:
-			return nil, s.purge(ctx, b.directory(name), c.id)
-		case node.Ending:
-			return nil, nil
-		}
-		record := recipe.NewRecord(&store.Claim{ID: c.id, Terms: store.Terms{Limit: c.limit, Owner: node.Owner}})
-		record.Ending = true
-		return nil, s.writes.Submit(ctx, &write{ops: []any{&zk.SetDataRequest{Path: node.Key, Data: record.Bytes(), Version: -1}}})
-	})
-	if errors.Is(err, zk.ErrNoNode) {
-		return nil
-	}
-	return err
 }

@@ -87,9 +87,9 @@ const (
 	quotaExceeded = "unknown error: -125"
 )
 
-// sort classifies the driver's error. One that leaves the outcome open ends the
+// classify marks the driver's error. One that leaves the outcome open ends the
 // link, so that whatever is read next comes after the request.
-func (l *link) sort(err error) error {
+func (l *link) classify(err error) error {
 	switch {
 	case err == nil:
 		return nil
@@ -137,7 +137,7 @@ func (l *link) watch(path string, children bool, fire func()) (stop func(), err 
 		}
 		l.fire(path)
 	}
-	return stop, l.sort(err)
+	return stop, l.classify(err)
 }
 
 func (l *link) fire(path string) {

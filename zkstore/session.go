@@ -13,6 +13,7 @@ import (
 
 	"github.com/go-zookeeper/zk"
 
+	"github.com/holdfast-lock/holdfast/internal/interrupt"
 	"github.com/holdfast-lock/holdfast/internal/recipe"
 	"github.com/holdfast-lock/holdfast/store"
 )
@@ -121,7 +122,7 @@ func (s *session) beat(l *link) (heard time.Time) {
 		}
 		sent, watchdog := time.Now(), time.AfterFunc(silence(s.terms.timeout()), l.cut)
 		// An ACL may hide the root, but a refusal is an answer too.
-		if _, _, err := l.Exists("/"); !errors.Is(l.sort(err), store.ErrUnavailable) {
+		if _, _, err := l.Exists("/"); !errors.Is(l.classify(err), store.ErrUnavailable) {
 			heard = time.Now()
 			l.proof.answered(beat{sent, heard})
 		}
@@ -224,4 +225,19 @@ func (s *session) lastsTo(deadline time.Time) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return !s.certain.Before(deadline)
+}
+
+// withSession runs f on a session that none of the caller's claims depends on.
+func withSession[T any](ctx context.Context, b *backend, ttl time.Duration, f func(*session) (T, error)) (T, error) {
+	return interrupt.Call(ctx, func() (result T, err error) {
+		s, done, err := b.sessions.Get(ctx, ttl)
+		if err != nil {
+			return result, err
+		}
+		defer done()
+		if result, err = f(s); errors.Is(err, errSessionEnded) {
+			err = store.Unavailable(errors.New("zookeeper: the session ended"))
+		}
+		return result, err
+	})
 }

@@ -60,7 +60,7 @@ func (t *ticket) Join(ctx context.Context, ifEmpty bool) ([]recipe.Node, error) 
 	stem, data := t.dir+"/"+t.layout.stem(t.claim, 0), recipe.NewRecord(t.claim).Bytes()
 	for {
 		if !t.existing.has(t.dir) {
-			err := t.found(ctx, stem+"0000000000", data)
+			err := t.createWithDirectory(ctx, stem+"0000000000", data)
 			if !errors.Is(err, zk.ErrNodeExists) {
 				return []recipe.Node{{Key: t.path, Party: store.Party{Limit: t.claim.Limit}}}, err
 			}
@@ -88,8 +88,8 @@ func (t *ticket) Join(ctx context.Context, ifEmpty bool) ([]recipe.Node, error) 
 	}
 }
 
-// found creates the directory with the node in it, which then needs no listing.
-func (t *ticket) found(ctx context.Context, node string, data []byte) error {
+// createWithDirectory makes the node the first of its line, which then needs no listing.
+func (t *ticket) createWithDirectory(ctx context.Context, node string, data []byte) error {
 	directory := &zk.CreateRequest{Path: t.dir, Data: []byte(directoryMark), Acl: t.acl, Flags: zk.FlagContainer}
 	if t.layout == Kazoo {
 		directory.Data, directory.Flags = nil, zk.FlagPersistent
@@ -137,7 +137,7 @@ func (t *ticket) record(ctx context.Context) (recipe.Record, error) {
 		return recipe.Record{}, err
 	}
 	data, _, err := l.Get(t.path)
-	return recipe.ParseRecord(data), lostIfGone(l.sort(err))
+	return recipe.ParseRecord(data), lostIfGone(l.classify(err))
 }
 
 func lostIfGone(err error) error {

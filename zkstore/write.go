@@ -72,7 +72,7 @@ func (s *session) commit(ctx context.Context, writes []*write) (innocent []*writ
 			err = nil
 		}
 	}
-	if err = l.sort(err); err == nil {
+	if err = l.classify(err); err == nil {
 		s.committed(l.proof.committed(sent), stamp)
 		for _, w := range writes {
 			if w.stamp, w.Err = stamp, nil; w.Joins != "" && !w.container {
@@ -132,5 +132,5 @@ func (b *backend) createPath(l *link, node string) error {
 	if errors.Is(err, zk.ErrNodeExists) {
 		return nil
 	}
-	return l.sort(err)
+	return l.classify(err)
 }

@@ -42,8 +42,8 @@ func Start(t *testing.T, cmd *exec.Cmd) *Program {
 	return &Program{t, input, bufio.NewScanner(output)}
 }
 
-// Send writes one command.
-func (p *Program) Send(words ...string) {
+// send writes one command.
+func (p *Program) send(words ...string) {
 	_, err := io.WriteString(p.input, strings.Join(words, " ")+"\n")
 	require.NoError(p.t, err)
 }
@@ -63,10 +63,10 @@ func (p *Program) Answer() <-chan struct{} {
 func (p *Program) Outsider(kind, root string) Outsider {
 	return Outsider{
 		Lock: func(name string) <-chan struct{} {
-			p.Send(kind, root+name)
+			p.send(kind, root+name)
 			return p.Answer()
 		},
-		Unlock: func() { p.Send("unlock") },
+		Unlock: func() { p.send("unlock") },
 	}
 }
 

@@ -7,8 +7,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.uber.org/zap"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -31,12 +30,7 @@ func (s server) stranding(t *testing.T, method string) (client *holdfast.Client,
 		stranded <- func() error { return invoke(t.Context(), called, request, reply, conn) }
 		return status.Error(codes.Unavailable, "stranded")
 	}
-	etcd, err := clientv3.New(clientv3.Config{
-		Endpoints: []string{s.Addr}, Logger: zap.NewNop(), DialOptions: []grpc.DialOption{grpc.WithChainUnaryInterceptor(strand)},
-	})
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = etcd.Close() })
-	return recipetest.Client(t, etcdstore.New(etcd)), func() { require.NoError(t, recipetest.Receive(t, stranded, "the request")()) }
+	return recipetest.Client(t, etcdstore.New(dial(t, s.Addr, strand))), func() { require.NoError(t, recipetest.Receive(t, stranded, "the request")()) }
 }
 
 func (s server) forwardedCreateIsBarred(t *testing.T) {
@@ -54,4 +48,21 @@ func (s server) forwardedDeleteSparesTheNext(t *testing.T) {
 	recipetest.Lock(t, client, name)
 	deliver()
 	recipetest.RequireBusy(t, s.client(t), name)
+}
+
+// fullQuotaLeavesNoGhost has the transaction that fills the quota, which etcd
+// applies and then reports as refused.
+func (s server) fullQuotaLeavesNoGhost(t *testing.T) {
+	var filled atomic.Bool
+	fill := func(ctx context.Context, called string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+		if err := invoke(ctx, called, request, reply, conn, options...); err != nil || !strings.HasSuffix(called, "/Txn") || filled.Swap(true) {
+			return err
+		}
+		return rpctypes.ErrGRPCNoSpace
+	}
+	client, name := recipetest.Client(t, etcdstore.New(dial(t, s.Addr, fill))), recipetest.Name()
+	_, err := client.Lock(recipetest.Context(t), name)
+	require.ErrorIs(t, err, rpctypes.ErrNoSpace)
+	recipetest.Lock(t, client, recipetest.Name()) // this keeps the shared lease alive
+	recipetest.Lock(t, s.client(t), name, holdfast.Wait(recipetest.Patience/2))
 }
