@@ -9,10 +9,11 @@ package etcdstore
 
 import (
 	"context"
-	"errors"
+	"fmt"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/holdfast-lock/holdfast"
 	"github.com/holdfast-lock/holdfast/internal/recipe"
 	"github.com/holdfast-lock/holdfast/store"
 )
@@ -27,10 +28,18 @@ type Option func(*backend)
 // one that "etcdctl lock" calls prefix+NAME.
 func Prefix(prefix string) Option { return func(b *backend) { b.prefix = prefix } }
 
-// New returns a store on client, which it leaves open. It does no I/O.
+// New returns a store on client, which it leaves open. It does no I/O; a bad
+// argument makes every call fail with [holdfast.ErrInvalid].
 func New(client *clientv3.Client, options ...Option) store.Store {
 	b := &backend{client: client, prefix: DefaultPrefix}
+	if client == nil {
+		b.invalid = fmt.Errorf("%w: the etcd client is nil", holdfast.ErrInvalid)
+	}
 	for _, option := range options {
+		if option == nil {
+			b.invalid = fmt.Errorf("%w: an etcdstore option is nil", holdfast.ErrInvalid)
+			break
+		}
 		option(b)
 	}
 	b.ctx, b.cancel = context.WithCancel(clientv3.WithRequireLeader(context.Background()))
@@ -39,11 +48,12 @@ func New(client *clientv3.Client, options ...Option) store.Store {
 	return recipe.New(b)
 }
 
-var errNoClient = errors.New("etcdstore: the client is nil")
-
 type backend struct {
 	client *clientv3.Client
 	prefix string
+	// invalid is why no call can work.
+	invalid error
+
 	hooks  store.Hooks
 	leases *recipe.Sessions[*lease]
 	writes *recipe.Writer[*write]

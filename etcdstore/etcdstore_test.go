@@ -161,12 +161,19 @@ func (s server) emptyPrefixIsAllowed(t *testing.T) {
 	require.True(t, found)
 }
 
-func TestNilClientIsAnError(t *testing.T) {
-	client := recipetest.Client(t, etcdstore.New(nil))
-	_, err := client.Lock(t.Context(), "x")
-	require.ErrorContains(t, err, "the client is nil")
-	_, err = client.Inspect(t.Context(), "x")
-	require.ErrorContains(t, err, "the client is nil")
+func TestBadArgumentsAreNamed(t *testing.T) {
+	for want, s := range map[string]store.Store{
+		"the etcd client is nil": etcdstore.New(nil),
+		"option is nil":          etcdstore.New(dial(t, testserver.Address(testserver.FreePort(t))), nil),
+	} {
+		client := recipetest.Client(t, s)
+		_, lockErr := client.Lock(t.Context(), "x")
+		_, inspectErr := client.Inspect(t.Context(), "x")
+		for _, err := range []error{lockErr, inspectErr} {
+			require.ErrorIs(t, err, holdfast.ErrInvalid)
+			require.ErrorContains(t, err, want)
+		}
+	}
 }
 
 func TestServerLimits(t *testing.T) {

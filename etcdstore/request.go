@@ -26,8 +26,8 @@ var errTimeout = store.Unavailable(errors.New("etcd: no answer"))
 func request[T any](ctx context.Context, b *backend, timeout time.Duration, call func(context.Context) (T, error)) (T, error) {
 	var reply T
 	switch {
-	case b.client == nil:
-		return reply, errNoClient
+	case b.invalid != nil:
+		return reply, b.invalid
 	case b.client.Ctx().Err() != nil:
 		return reply, fmt.Errorf("%w: the etcd client was closed", store.ErrClosed)
 	}

@@ -12,11 +12,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/go-zookeeper/zk"
 
+	"github.com/holdfast-lock/holdfast"
 	"github.com/holdfast-lock/holdfast/internal/recipe"
+	"github.com/holdfast-lock/holdfast/internal/urlpart"
 	"github.com/holdfast-lock/holdfast/internal/zkpath"
 	"github.com/holdfast-lock/holdfast/store"
 )
@@ -49,22 +52,15 @@ func TLS(config *tls.Config) Option { return func(b *backend) { b.tls = config }
 func Interop(layout Layout) Option { return func(b *backend) { b.layout = layout } }
 
 // New returns a store on the ensemble at servers, each a host with an optional
-// port. It does no I/O; a bad argument makes every call fail and say why.
+// port. It does no I/O; a bad argument makes every call fail with [holdfast.ErrInvalid].
 //
 // The store opens its own sessions, one for each TTL in use, because the driver
 // does not tell what timeout a session of the caller's was granted.
 func New(servers []string, options ...Option) store.Store {
-	b := &backend{servers: zk.FormatServers(servers), root: DefaultRoot}
-	for _, option := range options {
-		option(b)
+	b := &backend{root: DefaultRoot}
+	if err := b.configure(servers, options); err != nil {
+		b.invalid = fmt.Errorf("%w: zkstore: %w", holdfast.ErrInvalid, err)
 	}
-	if len(b.acl) == 0 {
-		if b.acl = zk.WorldACL(zk.PermAll); b.digest != nil {
-			b.acl = zk.AuthACL(zk.PermAll)
-		}
-	}
-	b.invalid = b.validate()
-	b.root = strings.TrimSuffix(b.root, "/")
 	b.sessions = recipe.NewSessions(b.openSession)
 	return recipe.New(b)
 }
@@ -76,22 +72,34 @@ type backend struct {
 	acl     []zk.ACL
 	tls     *tls.Config
 	layout  Layout
-	invalid error
+	invalid error // why no call can work
 
 	hooks    store.Hooks
 	sessions *recipe.Sessions[*session]
 	existing hints
 }
 
-func (b *backend) validate() error {
-	if len(b.servers) == 0 {
-		return errors.New("zkstore: no servers given")
+func (b *backend) configure(servers []string, options []Option) (err error) {
+	if b.servers, err = urlpart.Addresses(strings.Join(servers, ","), strconv.Itoa(zk.DefaultPort)); err != nil {
+		return fmt.Errorf("the list of servers: %w", err)
+	}
+	for _, option := range options {
+		if option == nil {
+			return errors.New("an option is nil")
+		}
+		option(b)
 	}
 	if b.layout < CuratorMutex || b.layout > Kazoo {
-		return fmt.Errorf("zkstore: unknown layout %d", b.layout)
+		return fmt.Errorf("unknown layout %d", b.layout)
 	}
 	if !zkpath.Usable(b.root) {
-		return fmt.Errorf("zkstore: the root %q is not an absolute ZooKeeper path that clients may use", b.root)
+		return fmt.Errorf("the root %q is not an absolute ZooKeeper path that clients may use", b.root)
+	}
+	b.root = strings.TrimSuffix(b.root, "/")
+	if len(b.acl) == 0 {
+		if b.acl = zk.WorldACL(zk.PermAll); b.digest != nil {
+			b.acl = zk.AuthACL(zk.PermAll)
+		}
 	}
 	return nil
 }

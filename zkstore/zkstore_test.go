@@ -278,16 +278,22 @@ func (s server) sequenceRunsOut(t *testing.T) {
 func TestBadArgumentsAreNamed(t *testing.T) {
 	servers := []string{testserver.Address(testserver.FreePort(t))}
 	for want, stores := range map[string][]store.Store{
-		"no servers": {zkstore.New(nil)},
-		"layout":     {zkstore.New(servers, zkstore.Interop(7))},
+		"no host": {zkstore.New(nil)},
+		"host 2": {
+			zkstore.New(append(servers, "")), zkstore.New(append(servers, "::1")),
+			zkstore.New(append(servers, servers[0]+"/chroot")), zkstore.New(append(servers, "127.0.0.1:0")),
+		},
+		"layout":        {zkstore.New(servers, zkstore.Interop(7))},
+		"option is nil": {zkstore.New(servers, nil)},
 		"root": {
 			zkstore.New(servers, zkstore.Root("")), zkstore.New(servers, zkstore.Root("locks")), zkstore.New(servers, zkstore.Root("/a//b")),
 			zkstore.New(servers, zkstore.Root("/a/..")), zkstore.New(servers, zkstore.Root("/zookeeper/a")), zkstore.New(servers, zkstore.Root("/\x00")),
 		},
 	} {
 		for _, s := range stores {
-			_, err := recipetest.Client(t, s).Lock(recipetest.Context(t), "x")
+			_, err := recipetest.Client(t, s).TryLock(recipetest.Context(t), "x")
 			require.ErrorContains(t, err, want)
+			require.ErrorIs(t, err, holdfast.ErrInvalid)
 			require.NotErrorIs(t, err, holdfast.ErrUnavailable)
 		}
 	}

@@ -48,15 +48,14 @@ func Addresses(hosts, defaultPort string) ([]string, error) {
 	for host := range strings.SplitSeq(hosts, ",") {
 		position := len(addrs) + 1
 		u, err := url.Parse("//" + strings.TrimSpace(host))
-		if err != nil || u.Hostname() == "" || strings.Contains(u.Hostname(), ":") && !strings.HasPrefix(u.Host, "[") {
+		if err != nil || strings.ContainsAny(host, "@/?#") || u.Hostname() == "" || strings.Contains(u.Hostname(), ":") && !strings.HasPrefix(u.Host, "[") {
 			return nil, fmt.Errorf("host %d is not a name or address with an optional port", position)
 		}
 		port, err := strconv.ParseUint(cmp.Or(u.Port(), defaultPort), 10, 16)
 		if err != nil || port == 0 {
 			return nil, fmt.Errorf("the port of host %d is not from 1 to 65535", position)
 		}
-		address := net.JoinHostPort(u.Hostname(), strconv.FormatUint(port, 10))
-		addrs = append(addrs, address)
+		addrs = append(addrs, net.JoinHostPort(u.Hostname(), strconv.FormatUint(port, 10)))
 	}
 	return addrs, nil
 }
