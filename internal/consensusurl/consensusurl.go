@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -15,8 +14,8 @@ import (
 	"github.com/holdfast-lock/holdfast/internal/urlpart"
 )
 
-// Common is what both kinds of URL say.
-type Common struct {
+// common is what both kinds of URL say.
+type common struct {
 	// Addrs are the hosts, each with a port.
 	Addrs []string
 
@@ -33,7 +32,7 @@ func (f form) invalid(err error) error {
 }
 
 // parse reads the common parts, and gives each other parameter to its reader.
-func (f form) parse(rawURL string, parameters map[string]func(string) error) (c Common, err error) {
+func (f form) parse(rawURL string, parameters map[string]urlpart.Reader) (c common, err error) {
 	_, rest, _ := strings.Cut(strings.TrimSpace(rawURL), ":")
 	u, err := urlpart.Split(rest)
 	if err != nil {
@@ -48,32 +47,15 @@ func (f form) parse(rawURL string, parameters map[string]func(string) error) (c 
 	}
 	var security urlpart.TLS
 	maps.Copy(parameters, security.Parameters())
-	if err := readQuery(u.RawQuery, parameters); err != nil {
+	err = urlpart.ReadQuery(u.RawQuery, func(name string) (urlpart.Reader, error) {
+		if read, known := parameters[name]; known {
+			return read, nil
+		}
+		return nil, fmt.Errorf("a parameter is unknown; there are %s", strings.Join(slices.Sorted(maps.Keys(parameters)), ", "))
+	})
+	if err != nil {
 		return c, err
 	}
 	c.tls, err = security.Config()
 	return c, err
-}
-
-func readQuery(rawQuery string, parameters map[string]func(string) error) error {
-	query, err := url.ParseQuery(rawQuery)
-	if err != nil {
-		return errors.New("its parameters must look like ?NAME=VALUE&NAME=VALUE, percent-encoded")
-	}
-	seen := map[string]bool{}
-	for written, values := range query {
-		name := strings.ToLower(strings.TrimSpace(written))
-		read, known := parameters[name]
-		switch {
-		case !known:
-			return fmt.Errorf("a parameter is unknown; there are %s", strings.Join(slices.Sorted(maps.Keys(parameters)), ", "))
-		case seen[name] || len(values) > 1:
-			return fmt.Errorf("the parameter %s is given twice", name)
-		}
-		if err := read(values[0]); err != nil {
-			return fmt.Errorf("the parameter %s: %w", name, err)
-		}
-		seen[name] = true
-	}
-	return nil
 }

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/backoff"
 
 	"github.com/holdfast-lock/holdfast/etcdstore"
+	"github.com/holdfast-lock/holdfast/internal/urlpart"
 	"github.com/holdfast-lock/holdfast/store"
 )
 
@@ -23,7 +24,7 @@ const dialTimeout = 5 * time.Second
 
 // Etcd is an etcd:// URL that has been checked.
 type Etcd struct {
-	Common
+	common
 	Prefix string
 }
 
@@ -31,7 +32,7 @@ type Etcd struct {
 func ParseEtcd(rawURL string) (*Etcd, error) {
 	e := Etcd{Prefix: etcdstore.DefaultPrefix}
 	var err error
-	e.Common, err = etcdForm.parse(rawURL, map[string]func(string) error{"prefix": e.setPrefix})
+	e.common, err = etcdForm.parse(rawURL, map[string]urlpart.Reader{"prefix": e.setPrefix})
 	if err == nil && e.path != "" && e.path != "/" {
 		err = errors.New("it may have no path")
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 
+	"github.com/holdfast-lock/holdfast/internal/urlpart"
 	"github.com/holdfast-lock/holdfast/internal/zkpath"
 	"github.com/holdfast-lock/holdfast/store"
 	"github.com/holdfast-lock/holdfast/zkstore"
@@ -16,7 +17,7 @@ var layouts = map[string]zkstore.Layout{"curator": zkstore.CuratorMutex, "curato
 
 // ZooKeeper is a zk:// URL that has been checked.
 type ZooKeeper struct {
-	Common
+	common
 	layout zkstore.Layout
 }
 
@@ -24,7 +25,7 @@ type ZooKeeper struct {
 func ParseZooKeeper(rawURL string) (*ZooKeeper, error) {
 	var z ZooKeeper
 	var err error
-	z.Common, err = zooKeeperForm.parse(rawURL, map[string]func(string) error{"interop": z.setLayout})
+	z.common, err = zooKeeperForm.parse(rawURL, map[string]urlpart.Reader{"interop": z.setLayout})
 	// A final slash must not move the locks: "/" means the default, as no path does.
 	if z.path = cmp.Or(strings.TrimRight(z.path, "/"), zkstore.DefaultRoot); err == nil && !zkpath.Usable(z.path) {
 		err = errors.New("its root is not a path that ZooKeeper lets clients use")

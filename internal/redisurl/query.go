@@ -16,7 +16,7 @@ import (
 // parameter reads one value of the query.
 type parameter struct {
 	only []Kind // nil: every kind
-	set  func(value string) error
+	read urlpart.Reader
 }
 
 func parameters(c *Config, d *driver) map[string]parameter {
@@ -33,39 +33,26 @@ func parameters(c *Config, d *driver) map[string]parameter {
 		"sentinel_username": {sentinel, urlpart.Text(&d.sentinelUsername)},
 		"sentinel_password": {sentinel, urlpart.Text(&d.sentinelPassword)},
 	}
-	for name, set := range d.tls.Parameters() {
-		known[name] = parameter{nil, set}
+	for name, read := range d.tls.Parameters() {
+		known[name] = parameter{nil, read}
 	}
 	return known
 }
 
 func readQuery(rawQuery string, c *Config, d *driver) error {
-	query, err := url.ParseQuery(rawQuery)
-	if err != nil {
-		return errors.New("its parameters must look like ?NAME=VALUE&NAME=VALUE, percent-encoded")
-	}
-	known, seen := parameters(c, d), map[string]bool{}
-	for _, written := range slices.Sorted(maps.Keys(query)) {
-		name := strings.ToLower(strings.TrimSpace(written))
-		p, ours := known[name]
-		switch {
-		case ours && p.only != nil && !slices.Contains(p.only, c.Kind):
-			return fmt.Errorf("the parameter %s does not apply to this scheme", name)
-		case !ours && !isDriverParameter(name, c.Kind):
-			return unknownParameter(name, query, known)
-		case seen[name] || len(query[written]) > 1:
-			return fmt.Errorf("the parameter %s is given twice", name)
+	known := parameters(c, d)
+	return urlpart.ReadQuery(rawQuery, func(name string) (urlpart.Reader, error) {
+		switch p, ours := known[name]; {
+		case ours && (p.only == nil || slices.Contains(p.only, c.Kind)):
+			return p.read, nil
 		case ours:
-			err = p.set(query.Get(written))
+			return nil, fmt.Errorf("the parameter %s does not apply to this scheme", name)
+		case isDriverParameter(name, c.Kind):
+			return func(value string) error { return d.pass(name, strings.TrimSpace(value)) }, nil
 		default:
-			err = d.pass(name, strings.TrimSpace(query.Get(written)))
+			return nil, unknownParameter(name, rawQuery, known)
 		}
-		if err != nil {
-			return fmt.Errorf("the parameter %s: %w", name, err)
-		}
-		seen[name] = true
-	}
-	return nil
+	})
 }
 
 // With returns a URL that [Parse] accepts, with one parameter set.
@@ -77,8 +64,9 @@ func With(rawURL, name, value string) string {
 	return base + "?" + query.Encode()
 }
 
-func unknownParameter(name string, query url.Values, known map[string]parameter) error {
+func unknownParameter(name, rawQuery string, known map[string]parameter) error {
 	which := fmt.Sprintf("the parameter %.40q", name)
+	query, _ := url.ParseQuery(rawQuery) // it has been parsed once
 	for other := range query {
 		// After a password, the name may be its tail, cut off by an & in it.
 		if strings.Contains(strings.ToLower(other), "pass") && name != "password" {
@@ -89,7 +77,7 @@ func unknownParameter(name string, query url.Values, known map[string]parameter)
 		which, strings.Join(slices.Sorted(maps.Keys(known)), ", "))
 }
 
-func count(target **int) func(string) error {
+func count(target **int) urlpart.Reader {
 	return func(value string) error {
 		n, err := strconv.ParseUint(strings.TrimSpace(value), 10, 16)
 		if err != nil {
@@ -100,7 +88,7 @@ func count(target **int) func(string) error {
 	}
 }
 
-func duration(target *time.Duration) func(string) error {
+func duration(target *time.Duration) urlpart.Reader {
 	return func(value string) (err error) {
 		if *target, err = time.ParseDuration(strings.ToLower(strings.TrimSpace(value))); err != nil || *target <= 0 {
 			return errors.New("it must be a positive time with a unit, such as 500ms or 30s")

@@ -2,17 +2,15 @@ package sqlurl
 
 import (
 	"cmp"
-	"crypto/tls"
-	"crypto/x509"
 	"database/sql/driver"
 	"errors"
-	"fmt"
 	"net"
 	"net/url"
-	"os"
 	"strings"
 
 	"github.com/go-sql-driver/mysql"
+
+	"github.com/holdfast-lock/holdfast/internal/urlpart"
 )
 
 // mysqlConnector passes the parameters to the driver, except socket, ssl-ca,
@@ -23,7 +21,8 @@ func mysqlConnector(u *url.URL) (driver.Connector, error) {
 		defer params.Del(name)
 		return params.Get(name)
 	}
-	socket, ca, cert, key := take("socket"), take("ssl-ca"), take("ssl-cert"), take("ssl-key")
+	file := func(name string) urlpart.File { return urlpart.File{Parameter: name, Path: take(name)} }
+	socket, ca, cert, key := take("socket"), file("ssl-ca"), file("ssl-cert"), file("ssl-key")
 	if params.Has("password") {
 		// The driver would send it as a SET statement, whose error quotes it.
 		return nil, errors.New("the password goes before the host: mysql://USER:PASSWORD@HOST/DATABASE")
@@ -56,8 +55,8 @@ func mysqlConnector(u *url.URL) (driver.Connector, error) {
 	config.DBName, config.User = database, u.User.Username()
 	config.Passwd, _ = u.User.Password()
 	config.Logger = &mysql.NopLogger{} // it would print every broken connection
-	if ca != "" || cert != "" || key != "" {
-		if config.TLS, err = tlsFromFiles(ca, cert, key); err != nil {
+	if ca.Path+cert.Path+key.Path != "" {
+		if config.TLS, err = urlpart.LoadTLS(ca, cert, key); err != nil {
 			return nil, err
 		}
 		config.AllowFallbackToPlaintext = false
@@ -66,26 +65,4 @@ func mysqlConnector(u *url.URL) (driver.Connector, error) {
 		config.TLS.ServerName = host
 	}
 	return mysql.NewConnector(config)
-}
-
-func tlsFromFiles(ca, cert, key string) (*tls.Config, error) {
-	config := &tls.Config{}
-	if ca != "" {
-		pem, err := os.ReadFile(ca)
-		if err != nil {
-			return nil, fmt.Errorf("ssl-ca: %w", err)
-		}
-		config.RootCAs = x509.NewCertPool()
-		if !config.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("ssl-ca: no PEM certificate in %s", ca)
-		}
-	}
-	if cert != "" || key != "" {
-		pair, err := tls.LoadX509KeyPair(cert, key)
-		if err != nil {
-			return nil, fmt.Errorf("ssl-cert and ssl-key: %w", err)
-		}
-		config.Certificates = []tls.Certificate{pair}
-	}
-	return config, nil
 }

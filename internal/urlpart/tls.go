@@ -19,8 +19,8 @@ type TLS struct {
 }
 
 // Parameters returns the reader of each TLS parameter, by name.
-func (t *TLS) Parameters() map[string]func(string) error {
-	return map[string]func(string) error{
+func (t *TLS) Parameters() map[string]Reader {
+	return map[string]Reader{
 		"tls":             t.set,
 		"tls_ca":          Text(&t.caFile),
 		"tls_cert":        Text(&t.certFile),
@@ -46,38 +46,52 @@ func (t *TLS) Config() (*tls.Config, error) {
 		return nil, nil
 	case t.plain:
 		return nil, errors.New("tls=false contradicts the scheme or another TLS parameter")
-	case (t.certFile == "") != (t.keyFile == ""):
-		return nil, errors.New("tls_cert and tls_key must be given together")
 	}
-	config := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: t.serverName, InsecureSkipVerify: t.skipVerify}
-	if t.caFile != "" {
-		authorities, err := readFile("tls_ca", t.caFile)
+	config, err := LoadTLS(File{"tls_ca", t.caFile}, File{"tls_cert", t.certFile}, File{"tls_key", t.keyFile})
+	if err != nil {
+		return nil, err
+	}
+	config.ServerName, config.InsecureSkipVerify = t.serverName, t.skipVerify
+	return config, nil
+}
+
+// File is a PEM file that a parameter names. Path is empty if it was not given.
+type File struct{ Parameter, Path string }
+
+// LoadTLS trusts the authorities in ca in place of the system's, and presents cert.
+func LoadTLS(ca, cert, key File) (*tls.Config, error) {
+	if (cert.Path == "") != (key.Path == "") {
+		return nil, fmt.Errorf("%s and %s must be given together", cert.Parameter, key.Parameter)
+	}
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	if ca.Path != "" {
+		authorities, err := ca.read()
 		if err != nil {
 			return nil, err
 		}
 		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(authorities) {
-			return nil, errors.New("the file of tls_ca holds no PEM certificate")
+			return nil, fmt.Errorf("the file of %s holds no PEM certificate", ca.Parameter)
 		}
 	}
-	if t.certFile != "" {
-		certificate, certErr := readFile("tls_cert", t.certFile)
-		key, keyErr := readFile("tls_key", t.keyFile)
+	if cert.Path != "" {
+		certPEM, certErr := cert.read()
+		keyPEM, keyErr := key.read()
 		if err := errors.Join(certErr, keyErr); err != nil {
 			return nil, err
 		}
-		pair, err := tls.X509KeyPair(certificate, key)
+		pair, err := tls.X509KeyPair(certPEM, keyPEM)
 		if err != nil {
-			return nil, fmt.Errorf("tls_cert and tls_key: %w", err)
+			return nil, fmt.Errorf("%s and %s: %w", cert.Parameter, key.Parameter, err)
 		}
 		config.Certificates = []tls.Certificate{pair}
 	}
 	return config, nil
 }
 
-func readFile(parameter, path string) ([]byte, error) {
-	content, err := os.ReadFile(path)
+func (f File) read() ([]byte, error) {
+	content, err := os.ReadFile(f.Path)
 	if failure, ok := errors.AsType[*fs.PathError](err); ok {
-		return nil, fmt.Errorf("the file of %s: %w", parameter, failure.Err)
+		return nil, fmt.Errorf("the file of %s: %w", f.Parameter, failure.Err)
 	}
 	return content, err
 }

@@ -1,5 +1,6 @@
-// Package urlpart reads the parts that the URLs of stores with several hosts
-// have in common. No error quotes a value, since it may be a misplaced password.
+// Package urlpart reads the parts that the stores' URLs have in common: a list of
+// hosts, which net/url refuses, the parameters and TLS. No error quotes a value,
+// since it may be a misplaced password.
 package urlpart
 
 import (
@@ -58,29 +59,4 @@ func Addresses(hosts, defaultPort string) ([]string, error) {
 		addrs = append(addrs, net.JoinHostPort(u.Hostname(), strconv.FormatUint(port, 10)))
 	}
 	return addrs, nil
-}
-
-// Text reads a parameter that may not be empty.
-func Text(target *string) func(string) error {
-	return func(value string) error {
-		if *target = value; value == "" {
-			return errors.New("it is empty")
-		}
-		return nil
-	}
-}
-
-// Flag reads a parameter that is true or false.
-func Flag(target *bool) func(string) error {
-	return func(value string) error {
-		switch strings.ToLower(strings.TrimSpace(value)) {
-		case "true", "1", "yes", "on":
-			*target = true
-		case "false", "0", "no", "off":
-			*target = false
-		default:
-			return errors.New("it must be true or false")
-		}
-		return nil
-	}
 }
