@@ -2,12 +2,18 @@ package redisurl
 
 import (
 	"errors"
+	"fmt"
 	"net/url"
+	"strconv"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/holdfast-lock/holdfast/internal/urlpart"
 )
+
+// largestSetting bounds go-redis's numbers. It allocates by them, and panics beyond 31 bits.
+const largestSetting = 1 << 20
 
 // driver is what a URL says about connections.
 type driver struct {
@@ -38,6 +44,12 @@ func isDriverParameter(name string, kind Kind) bool {
 }
 
 func (d *driver) pass(name, value string) error {
+	if name != "client_name" && name != "identity_suffix" {
+		value = strings.ToLower(value)
+		if n, _ := strconv.Atoi(value); n > largestSetting {
+			return fmt.Errorf("it must be at most %d", largestSetting)
+		}
+	}
 	if _, err := redis.ParseURL(driverURL(url.Values{name: {value}})); err != nil {
 		return errors.New("go-redis does not accept its value")
 	}
