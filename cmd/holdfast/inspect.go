@@ -68,6 +68,9 @@ out. Use it for a holder that you know to be dead.`,
 			breakLock = locks.BreakNow
 		}
 		held, err := breakLock(ctx, args[0])
+		if errors.Is(err, holdfast.ErrUnsupported) && !*now {
+			err = fmt.Errorf("%w\n--now breaks it at once, at the risk of two live holders", err)
+		}
 		return breakView{Name: args[0], Held: held, Now: *now}, err
 	})
 }

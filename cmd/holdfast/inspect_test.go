@@ -150,3 +150,13 @@ func TestQueriesSayWhyTheStoreGaveNoAnswer(t *testing.T) {
 		require.Equal(t, exitUsage, invoke(t.Context(), command, "job").code)
 	}
 }
+
+func TestBreakSaysHowToFreeAForeignKey(t *testing.T) {
+	t.Parallel()
+	s := startLockStore(t)
+	require.NoError(t, s.Client().Set(t.Context(), "lock:job", "another library's token", 0).Err())
+	got := invoke(t.Context(), "break", "job", "--store", s.url)
+	require.Equal(t, exitUsage, got.code, got.stderr)
+	require.Contains(t, got.stderr, "--now")
+	require.Contains(t, s.ask(t, "break", "--now", "job"), "is free")
+}

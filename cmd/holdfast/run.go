@@ -101,8 +101,6 @@ func (f *runFlags) run(command *cobra.Command, args []string) error {
 	switch {
 	case err == nil:
 		return exitWith(code, nil)
-	case errors.Is(err, holdfast.ErrUnsupported):
-		return exitWith(exitUsage, err)
 	case exitCode(err, exitUnavailable) != exitBusy:
 		return storeError(err)
 	case f.busyExitCode == 0:

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 
@@ -34,8 +35,12 @@ func openLocks(ctx context.Context, command *cobra.Command) (*holdfast.Client, e
 	return storeurl.Open(ctx, url, holdfast.Logger(newLogger(command, slog.LevelWarn)))
 }
 
-// storeError counts a refusal, such as of a password, as the store being unavailable.
+// storeError counts a refusal, such as of a password, as the store being unavailable,
+// and what the store cannot do at all as bad usage.
 func storeError(err error) error {
+	if errors.Is(err, holdfast.ErrUnsupported) {
+		return exitWith(exitUsage, err)
+	}
 	code := exitCode(err, exitUnavailable)
 	if code == exitUnavailable {
 		err = fmt.Errorf("%w\n%q tries the store, and says how to mend it", err, "holdfast doctor")
