@@ -5,12 +5,17 @@ import (
 	"fmt"
 	"log"
 
+	"github.com/redis/go-redis/v9"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
 	"github.com/holdfast-lock/holdfast"
+	"github.com/holdfast-lock/holdfast/internal/embedded"
 	"github.com/holdfast-lock/holdfast/memstore"
 	"github.com/holdfast-lock/holdfast/otelholdfast"
+	"github.com/holdfast-lock/holdfast/sale"
 )
 
 func ExampleLocks() {
@@ -33,4 +38,31 @@ func ExampleLocks() {
 	// <nil>
 	// holdfast.wait order:42
 	// holdfast.hold order:42
+}
+
+func ExampleSales() {
+	check := func(err error) {
+		if err != nil {
+			log.Panic(err)
+		}
+	}
+	server, err := embedded.StartRedis() // stands in for your Redis
+	check(err)
+	defer server.Close()
+	ctx, rdb := context.Background(), redis.NewClient(&redis.Options{Addr: server.Addr()})
+	defer rdb.Close()
+
+	reader := sdkmetric.NewManualReader() // stands in for an exporter
+	observer, err := otelholdfast.Sales(otelholdfast.MeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))))
+	check(err)
+	shop := sale.New(rdb, sale.Observe(observer))
+	defer shop.Close()
+	check(shop.Create(ctx, sale.Spec{ID: "phone", Stock: 1, PerBuyer: 1}))
+	_, err = shop.Buy(ctx, sale.Request{Sale: "phone", Buyer: "ada", Quantity: 1})
+	check(err)
+
+	var collected metricdata.ResourceMetrics
+	check(reader.Collect(ctx, &collected))
+	fmt.Println(collected.ScopeMetrics[0].Metrics[0].Name)
+	// Output: holdfast.sale.purchase.duration
 }
