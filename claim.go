@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/holdfast-lock/holdfast/internal/interrupt"
@@ -32,7 +33,9 @@ type claim struct {
 	store.Claim
 	client *Client
 	terms  terms
-	wake   chan struct{}
+	// bell is made when it is first needed, which for a free name is never.
+	bell     chan struct{}
+	makeBell sync.Once
 
 	answered instant // when the last Acquire returned
 	due      instant // when to ask again; zero means now
@@ -55,10 +58,15 @@ func (c *Client) newClaim(name string, terms terms, queue bool) *claim {
 		},
 	}}
 	if queue {
-		cl.wake = make(chan struct{}, 1)
-		cl.Wake = func() { signal(cl.wake) }
+		cl.Wake = func() { signal(cl.woken()) }
 	}
 	return cl
+}
+
+// woken returns the channel that Wake fills.
+func (cl *claim) woken() chan struct{} {
+	cl.makeBell.Do(func() { cl.bell = make(chan struct{}, 1) })
+	return cl.bell
 }
 
 func (c *Client) newID() string {
@@ -75,7 +83,7 @@ func (c *Client) newID() string {
 // the claim is as it was, for another request to pursue or to abandon.
 func (r *request) pursue(cl *claim) (store.State, error) {
 	for stale := 0; ; {
-		if cl.due == 0 || r.await(cl.wake, cl.due) {
+		if cl.due == 0 || r.await(cl.woken(), cl.due) {
 			cl.due = 0 // if this request ends now, the next inherits the wake
 		} else if r.overdue() {
 			return store.State{}, cmp.Or(r.interrupted(cl.Name, cl.last), cl.last.about(cl.Name))

@@ -25,7 +25,6 @@ type Client struct {
 	epoch    time.Time // long enough ago that every instant is positive
 
 	idPrefix [idPrefixBytes]byte
-	lastID   uint64 // guarded by mu
 
 	// open ends when Close starts, and running when the store is closed.
 	open, running      context.Context
@@ -38,6 +37,7 @@ type Client struct {
 	// mu guards the rest, and every queue, grant, hold and lease of this client.
 	// It is never held across a call to the store, the observer or the logger.
 	mu       sync.Mutex
+	lastID   uint64
 	queues   map[queueKey]*queue
 	watchdog watchdog
 	claims   int // those that may still be in the store

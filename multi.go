@@ -31,8 +31,9 @@ func (r *request) acquireAll(names []string) ([]*hold, error) {
 	for next < len(names) {
 		errs := make([]error, len(names))
 		var tries sync.WaitGroup
+		try := r.asTry()
 		for i := next; i < len(names); i++ {
-			tries.Go(func() { holds[i], errs[i] = r.asTry().acquire(names[i]) })
+			tries.Go(func() { holds[i], errs[i] = try.acquire(names[i]) })
 		}
 		tries.Wait()
 		missing := slices.Index(holds, nil)

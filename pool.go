@@ -3,6 +3,8 @@ package holdfast
 import (
 	"sync"
 	"time"
+
+	"github.com/holdfast-lock/holdfast/internal/interrupt"
 )
 
 const (
@@ -11,8 +13,6 @@ const (
 	// poolStall is how long tasks may wait behind calls that hang before another
 	// poolSize goroutines start: one hung server must not starve the locks on others.
 	poolStall = 100 * time.Millisecond
-	// poolCloseTimeout keeps an observer that calls Close from waiting for itself.
-	poolCloseTimeout = time.Second
 )
 
 // pool runs tasks on as few goroutines as keep them moving. They end when idle.
@@ -22,7 +22,8 @@ type pool struct {
 	busy    int
 	taken   int         // from waiting, since the stall timer was set
 	stall   *time.Timer // runs while tasks wait
-	closed  chan struct{}
+	closed  bool
+	running sync.WaitGroup
 }
 
 // add never blocks. After close it drops the task.
@@ -30,7 +31,7 @@ func (p *pool) add(task func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
-	case p.closed != nil:
+	case p.closed:
 	case p.busy < poolSize:
 		p.start(task)
 	default:
@@ -41,11 +42,11 @@ func (p *pool) add(task func()) {
 
 func (p *pool) start(task func()) {
 	p.busy++
-	go func() {
+	p.running.Go(func() {
 		for next := task; next != nil; next = p.next() {
 			next()
 		}
-	}()
+	})
 }
 
 func (p *pool) watch() {
@@ -78,23 +79,15 @@ func (p *pool) next() func() {
 		return p.take()
 	}
 	p.waiting = nil
-	if p.busy--; p.busy == 0 && p.closed != nil {
-		close(p.closed)
-	}
+	p.busy--
 	return nil
 }
 
-// close drops the waiting tasks and waits for the running ones.
+// close drops the waiting tasks and waits for the running ones, but briefly: one
+// may be an observer that has called Close.
 func (p *pool) close() {
 	p.mu.Lock()
-	p.closed, p.waiting = make(chan struct{}), nil
-	idle := p.busy == 0
+	p.closed, p.waiting = true, nil
 	p.mu.Unlock()
-	if idle {
-		return
-	}
-	select {
-	case <-p.closed:
-	case <-time.After(poolCloseTimeout):
-	}
+	interrupt.WaitBriefly(p.running.Wait)
 }

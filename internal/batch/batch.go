@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast-lock/holdfast/internal/interrupt"
@@ -19,8 +20,6 @@ const (
 	stall = 250 * time.Millisecond
 	// linger is the longest that a small batch waits for a near server's flight to land.
 	linger = 5 * time.Millisecond
-	// closeWait bounds Close, because drivers may ignore a cancelled context.
-	closeWait = time.Second
 )
 
 // Config shapes the batches.
@@ -45,6 +44,8 @@ type Batcher[T comparable] struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
+	// calm is whether quiet has reached quietStreak, for readers without the mutex.
+	calm atomic.Bool
 
 	mu                  sync.Mutex
 	groups              []*group[T]     // unsent, oldest first; none is empty
@@ -276,13 +277,5 @@ func (b *Batcher[T]) Close() {
 	b.mu.Unlock()
 
 	b.cancel()
-	stopped := make(chan struct{})
-	go func() {
-		b.workers.Wait()
-		close(stopped)
-	}()
-	select {
-	case <-stopped:
-	case <-time.After(closeWait):
-	}
+	interrupt.WaitBriefly(b.workers.Wait)
 }

@@ -43,15 +43,21 @@ func (b *Batcher[T]) landed(flight Flight) {
 	} else {
 		b.quiet = 0
 	}
+	if calm := b.quiet == quietStreak; calm != b.calm.Load() {
+		b.calm.Store(calm)
+	}
 }
 
 // TakeOffAlone reports whether there is so little traffic that the caller had
 // better send its item itself. If so it must call LandAlone afterwards, and what
 // arrives meanwhile gathers as behind any flight.
 func (b *Batcher[T]) TakeOffAlone() (Flight, bool) {
+	if !b.calm.Load() {
+		return Flight{}, false
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.quiet < quietStreak || b.flights > 0 || len(b.groups) > 0 || b.closed {
+	if b.flights > 0 || len(b.groups) > 0 || b.closed {
 		return Flight{}, false
 	}
 	return b.takeOff(1), true

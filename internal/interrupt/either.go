@@ -3,6 +3,7 @@ package interrupt
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -12,12 +13,19 @@ import (
 type Either struct {
 	main, other context.Context
 
+	state atomic.Uint32
+
 	mu      sync.Mutex
 	joined  context.Context
 	cancel  context.CancelFunc
 	unwatch func() bool
-	stopped bool
 }
+
+// The bits of an Either's state. Whoever sets the second sees the first.
+const (
+	wasStopped = 1 << iota
+	wasJoined
+)
 
 // NewEither returns a context that has the deadline and values of main, and also
 // ends with other. Call Stop when done with it.
@@ -25,12 +33,8 @@ func NewEither(main, other context.Context) *Either { return &Either{main: main,
 
 // Stop ends the context.
 func (e *Either) Stop() {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.stopped = true
-	if e.joined != nil {
-		e.unwatch()
-		e.cancel()
+	if e.state.Or(wasStopped)&wasJoined != 0 {
+		e.join()
 	}
 }
 
@@ -41,7 +45,7 @@ func (e *Either) join() context.Context {
 		e.joined, e.cancel = context.WithCancel(e.main)
 		e.unwatch = context.AfterFunc(e.other, e.cancel)
 	}
-	if e.stopped || e.other.Err() != nil {
+	if e.state.Or(wasJoined)&wasStopped != 0 || e.other.Err() != nil {
 		e.unwatch()
 		e.cancel()
 	}
@@ -59,10 +63,7 @@ func (e *Either) Value(key any) any { return e.join().Value(key) }
 
 // Err implements [context.Context].
 func (e *Either) Err() error {
-	e.mu.Lock()
-	stopped := e.stopped
-	e.mu.Unlock()
-	if !stopped && e.main.Err() == nil && e.other.Err() == nil {
+	if e.state.Load()&wasStopped == 0 && e.main.Err() == nil && e.other.Err() == nil {
 		return nil
 	}
 	return e.join().Err()

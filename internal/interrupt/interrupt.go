@@ -2,7 +2,24 @@
 // their context ends.
 package interrupt
 
-import "context"
+import (
+	"context"
+	"time"
+)
+
+// closeWait is how long a Close waits for goroutines that it has told to stop.
+const closeWait = time.Second
+
+// WaitBriefly calls wait, and returns when it does or after a second. It bounds a
+// Close: a goroutine that is stuck in a driver ends with the driver's own timeout.
+func WaitBriefly(wait func()) {
+	ctx, cancel := context.WithTimeout(context.Background(), closeWait)
+	defer cancel()
+	_, _ = Call(ctx, func() (struct{}, error) {
+		wait()
+		return struct{}{}, nil
+	})
+}
 
 // Call returns f's result, or ctx's error if ctx ends first. In that case f
 // runs on until its driver gives up, and its result is dropped.

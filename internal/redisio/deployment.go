@@ -30,12 +30,8 @@ type Policy struct {
 	AllowEviction bool
 }
 
-const (
-	// longestWait is how long replicas may take to acknowledge a write.
-	longestWait = time.Second
-	// closeWait bounds Close, because go-redis may ignore a cancelled context.
-	closeWait = time.Second
-)
+// longestWait is how long replicas may take to acknowledge a write.
+const longestWait = time.Second
 
 // Deployment is one Redis server, Sentinel group or Cluster.
 type Deployment struct {
@@ -189,13 +185,7 @@ func (d *Deployment) Close() error {
 	for _, client := range detours {
 		err = errors.Join(err, (*client).Close())
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), closeWait)
-	defer cancel()
-	// A task that outlasts the wait ends with the driver's timeout.
-	_, _ = interrupt.Call(ctx, func() (struct{}, error) {
-		d.tasks.Wait()
-		return struct{}{}, nil
-	})
+	interrupt.WaitBriefly(d.tasks.Wait)
 	return err
 }
 

@@ -39,17 +39,15 @@ type Lane[T Op] struct {
 	durable    bool
 	onBatch    func(size int)
 
-	mu       sync.RWMutex
-	batchers map[*server]*batch.Batcher[T] // nil once closed
+	batchers sync.Map   // by server
+	mu       sync.Mutex // orders closed with additions to batchers
+	closed   bool
 }
 
 // NewLane returns a lane. If it is durable, each round trip waits for the
 // replicas. onBatch is told the number of operations in each.
 func NewLane[T Op](d *Deployment, codec Codec[T], durable bool, onBatch func(size int)) *Lane[T] {
-	return &Lane[T]{
-		deployment: d, codec: codec, durable: durable, onBatch: onBatch,
-		batchers: map[*server]*batch.Batcher[T]{},
-	}
+	return &Lane[T]{deployment: d, codec: codec, durable: durable, onBatch: onBatch}
 }
 
 // Do returns nil once op has been decoded. Otherwise see [batch.Batcher.Do].
@@ -74,21 +72,19 @@ func (l *Lane[T]) Do(ctx context.Context, op T) (inFlight <-chan struct{}, err e
 }
 
 func (l *Lane[T]) batcherFor(s *server) *batch.Batcher[T] {
-	l.mu.RLock()
-	batcher := l.batchers[s]
-	l.mu.RUnlock()
-	if batcher != nil {
-		return batcher
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.batchers != nil && l.batchers[s] == nil {
-		l.batchers[s] = batch.New(batching, func(ctx context.Context, ops []T) {
+	batcher, known := l.batchers.Load(s)
+	if !known {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if l.closed {
+			return nil
+		}
+		batcher, _ = l.batchers.LoadOrStore(s, batch.New(batching, func(ctx context.Context, ops []T) {
 			l.onBatch(len(ops))
 			l.send(ctx, s.leg(), byRoute(ops))
-		})
+		}))
 	}
-	return l.batchers[s]
+	return batcher.(*batch.Batcher[T])
 }
 
 // send runs one script for each group, all in one round trip.
@@ -126,12 +122,11 @@ func byRoute[T Op](ops []T) [][]T {
 // Close fails the unsent operations and stops the lane's goroutines.
 func (l *Lane[T]) Close() {
 	l.mu.Lock()
-	batchers := l.batchers
-	l.batchers = nil
+	l.closed = true
 	l.mu.Unlock()
 	var closing sync.WaitGroup
-	for _, batcher := range batchers {
-		closing.Go(batcher.Close)
+	for _, batcher := range l.batchers.Range {
+		closing.Go(batcher.(*batch.Batcher[T]).Close)
 	}
 	closing.Wait()
 }

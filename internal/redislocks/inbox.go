@@ -12,6 +12,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/holdfast-lock/holdfast/internal/interrupt"
 	"github.com/holdfast-lock/holdfast/internal/redisio"
 	"github.com/holdfast-lock/holdfast/store"
 )
@@ -25,7 +26,6 @@ const (
 
 	pauseAfterFailure = 200 * time.Millisecond
 	pauseAfterRefusal = time.Minute
-	closeTimeout      = time.Second
 )
 
 // inbox is a node's one subscription, on which it hears of hand-overs. It
@@ -64,10 +64,7 @@ func (in *inbox) listen() bool {
 func (in *inbox) close() {
 	in.cancel()
 	in.start.Do(func() { close(in.stopped) })
-	select {
-	case <-in.stopped:
-	case <-time.After(closeTimeout): // it is in a handshake, which the driver's timeout ends
-	}
+	interrupt.WaitBriefly(func() { <-in.stopped })
 }
 
 func (in *inbox) run() {

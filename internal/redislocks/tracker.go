@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast-lock/holdfast/store"
@@ -21,6 +22,7 @@ const (
 // tracker remembers the claims that wait for a message, and those with an
 // acquire that may yet arrive.
 type tracker struct {
+	size atomic.Int64 // of byID; it spares the usual, untracked claim the mutex
 	mu   sync.Mutex
 	byID map[string]*tracked
 	// strays are the latest messages for unknown claims: one can overtake the
@@ -57,8 +59,14 @@ func (t *tracker) track(c *store.Claim) *tracked {
 	if known == nil {
 		known = &tracked{claim: c}
 		t.byID[c.ID] = known
+		t.size.Store(int64(len(t.byID)))
 	}
 	return known
+}
+
+func (t *tracker) untrack(c *store.Claim) {
+	delete(t.byID, c.ID)
+	t.size.Store(int64(len(t.byID)))
 }
 
 // handedOver returns the claim's grant if a message has brought it, and whether
@@ -67,6 +75,9 @@ func (t *tracker) track(c *store.Claim) *tracked {
 // Messages can be late, so trust runs from when the request that the message
 // echoes was sent, and one that echoes any other request is only a reason to ask.
 func (t *tracker) handedOver(c *store.Claim) (state store.State, isTracked bool) {
+	if t.size.Load() == 0 {
+		return state, false
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	known := t.byID[c.ID]
@@ -131,7 +142,7 @@ func (t *tracker) granted(c *store.Claim) {
 func (t *tracker) stopWaiting(known *tracked) {
 	known.waiting = false
 	if !known.inDoubt && len(known.abandoned) == 0 {
-		delete(t.byID, known.claim.ID)
+		t.untrack(known.claim)
 	}
 }
 
@@ -165,6 +176,9 @@ func (k *tracked) settle() {
 // leave is called before each release. It reports whether an acquire may still
 // arrive after it; if so, the claim is tracked until forget or for one TTL.
 func (t *tracker) leave(ctx context.Context, c *store.Claim) (inDoubt bool) {
+	if t.size.Load() == 0 {
+		return false
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	known := t.byID[c.ID]
@@ -196,7 +210,7 @@ func (t *tracker) leave(ctx context.Context, c *store.Claim) (inDoubt bool) {
 func (t *tracker) forget(c *store.Claim) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	delete(t.byID, c.ID)
+	t.untrack(c)
 }
 
 // wakeAll makes every waiter ask again, since messages may have been missed.
