@@ -27,16 +27,15 @@ func placeLease(c *store.Claim) time.Duration { return min(c.TTL, longestPlace) 
 type acquisition struct {
 	*store.Claim
 	record *record
-	// first means that no earlier attempt wrote, so none can still shorten or
-	// delete the row that this one makes.
+	// first means that no earlier attempt wrote, so any row is this one's.
 	first bool
 	// asleep asks only for the place to be refreshed.
 	asleep bool
 	// join is set while the next round should add a row. A try looks first, or a
 	// stream of tries would keep the name busy with their own passing rows.
 	join bool
-	// whole asks to see the rows of readers, which a reader seldom needs.
-	whole bool
+	// depth, if set, is how far a look must read, since an earlier one fell short.
+	depth int
 
 	ticket   int64
 	joinedAt time.Time // before its first INSERT was sent
@@ -44,6 +43,12 @@ type acquisition struct {
 	settled  bool
 	state    store.State
 	err      error
+}
+
+// grant answers a with its ticket's fences, to be trusted from its first INSERT.
+func (a *acquisition) grant(ticket int64) {
+	a.ticket = ticket
+	a.state = store.State{Fence: fenceOf(ticket), Spare: store.FenceBlock - 1, Since: a.joinedAt, TTL: a.TTL}
 }
 
 // Acquire implements [store.Store].
@@ -128,9 +133,12 @@ func (s *Store) join(db session, attempts []*acquisition, p *plan) error {
 		}
 		return err
 	}
-	for i, ticket := range tickets {
-		if ticket != 0 {
-			p.grant(attempts[i], row{ticket: ticket, state: joined})
+	for _, a := range attempts {
+		if ticket := tickets[a.ID]; ticket != 0 {
+			a.grant(ticket)
+			if a.settled = a.first; !a.settled {
+				p.granting = append(p.granting, a) // the row may be older than this attempt
+			}
 		}
 	}
 	return nil

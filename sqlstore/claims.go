@@ -173,8 +173,12 @@ func (l *claims) stopWaiting(r *record) {
 	if !r.waiting {
 		return
 	}
-	i := l.position(r)
-	rest := slices.Delete(l.waiters[r.Name], i, i+1)
+	i, rest := l.position(r), l.waiters[r.Name]
+	if i == 0 {
+		rest[0], rest = nil, rest[1:] // a hand-over moves no other waiter
+	} else {
+		rest = slices.Delete(rest, i, i+1)
+	}
 	r.waiting, l.waiters[r.Name] = false, rest
 	if len(rest) == 0 {
 		delete(l.waiters, r.Name)

@@ -26,14 +26,14 @@ func ask[T any](ctx context.Context, s *Store, f func(session) (T, error)) (T, e
 
 // describe returns the rows that have not expired and meet condition, with their owners.
 func (s session) describe(condition string, args ...any) ([]row, error) {
-	return query(s, "SELECT "+rowColumns+"{now}, host, pid, label FROM {table} WHERE expires > {now} AND "+condition, args,
+	return query(s, "SELECT "+rowColumns+", host, pid, label FROM {table} WHERE expires > {now} AND "+condition, args,
 		func(r *row, rows *sql.Rows) error { return r.scan(rows, &r.owner.Host, &r.owner.PID, &r.owner.Label) })
 }
 
 // split parts one name's rows. A waiter whose turn has come waits until it has heard so.
 func split(rows []row) (holders, waiters []row) {
-	for rows := range byName(rows) {
-		q := newQueue(rows, row.expired)
+	for rows := range eachLine(rows) {
+		q := newQueue(rows, wholeLine, row.expired)
 		for i, r := range q.rows {
 			if i < q.admitted && r.state != waiting {
 				holders = append(holders, r)
@@ -50,7 +50,7 @@ func entryOf(name string, rows []row) store.Entry {
 	holders, waiters := split(rows)
 	for _, r := range holders {
 		party := r.party()
-		party.Fence, party.Left, party.Ending = r.fence(), r.left(), r.state == ending
+		party.Fence, party.Left, party.Ending = fenceOf(r.ticket), r.left(), r.state == ending
 		entry.Holders = append(entry.Holders, party)
 	}
 	for _, r := range waiters {
@@ -92,7 +92,7 @@ func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[store.Entry, 
 				yield(store.Entry{}, err)
 				return
 			}
-			for rows := range byName(rows) {
+			for rows := range eachLine(rows) {
 				if entry := entryOf(rows[0].name, rows); len(entry.Holders)+len(entry.Waiters) > 0 && !yield(entry, nil) {
 					return
 				}
@@ -111,11 +111,11 @@ func (s *Store) Break(ctx context.Context, name string, now bool) (bool, error) 
 		}
 		holders, _ := split(rows)
 		for holders := range slices.Chunk(holders, batchSize) {
-			keys := make([]key, len(holders))
+			ids := make([]string, len(holders))
 			for i, r := range holders {
-				keys[i] = r.key
+				ids[i] = r.id
 			}
-			match, args := db.matching(keys)
+			match, args := hasID(ids)
 			statement := "UPDATE {table} SET state = 3 WHERE " + match
 			if now {
 				statement = "DELETE FROM {table} WHERE " + match

@@ -1,8 +1,10 @@
 package sqlstore_test
 
 import (
+	"database/sql"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -100,5 +102,104 @@ func TestListPagesThroughWholeNames(t *testing.T) {
 			listed++
 		}
 		require.Equal(t, names, listed)
+	})
+}
+
+// A waiter can die between any two of its statements.
+func TestAWaitersRowNeverOutlastsAPlace(t *testing.T) {
+	eachDatabase(t, func(t *testing.T, url string) {
+		require.True(t, acquire(t, bare(t, url), newClaim("x", 1, true)).Granted())
+		direct := testserver.OpenSQL(t, url)
+		check := func() {
+			var long int
+			err := direct.QueryRow("SELECT count(*) FROM holdfast_locks WHERE pid = 7 AND expires - since > 60000000").Scan(&long)
+			if err != nil || long > 0 {
+				t.Errorf("%d waiters would block the name for a grant's lease; error: %v", long, err)
+			}
+		}
+		s := bareOn(t, intercepted(t, url, check))
+		for _, limit := range []int{1, 3, store.Unlimited} {
+			waiter := newClaim("x", limit, true)
+			waiter.Owner.PID, waiter.Keep = 7, time.Hour
+			require.False(t, acquire(t, s, waiter).Granted())
+			check()
+		}
+	})
+}
+
+// crowd makes n claims on "x" at once, and keeps their places from lapsing.
+func crowd(t *testing.T, url string, n, limit int) {
+	s := bare(t, url)
+	var joining errgroup.Group
+	joining.SetLimit(64)
+	for range n {
+		joining.Go(func() error {
+			_, err := s.Acquire(t.Context(), newClaim("x", limit, true))
+			return err
+		})
+	}
+	require.NoError(t, joining.Wait())
+	require.NoError(t, s.Close())
+	exec(t, testserver.OpenSQL(t, url), "UPDATE holdfast_locks SET expires = expires + 300000000")
+}
+
+// rowsRead is the server's count, which includes those that it did not return. db has one connection.
+func rowsRead(t *testing.T, db *sql.DB, url string) (n int) {
+	query := "SELECT sum(variable_value) FROM information_schema.session_status WHERE variable_name IN ('HANDLER_READ_KEY', 'HANDLER_READ_NEXT')"
+	if strings.HasPrefix(url, "postgres:") {
+		exec(t, db, "SELECT pg_stat_force_next_flush()")
+		query = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = 'holdfast_locks'"
+	}
+	require.NoError(t, db.QueryRow(query).Scan(&n))
+	return n
+}
+
+func TestALongLineIsNotReadWhole(t *testing.T) {
+	for kind, limit := range map[string]int{"exclusive": 1, "semaphore": 3, "readers": store.Unlimited} {
+		t.Run(kind, func(t *testing.T) {
+			eachServer(t, func(t *testing.T, url string) {
+				const length = 400
+				crowd(t, url, length, limit)
+				db := testserver.OpenSQL(t, url)
+				db.SetMaxOpenConns(1)
+				s := bareOn(t, db)
+				var costs []int // the least counts, since a sweep reads the table
+				for range 4 {
+					before := rowsRead(t, db, url)
+					require.False(t, acquire(t, s, newClaim("x", 1, false)).Granted())
+					waiters := []*store.Claim{newClaim("x", 2, true), newClaim("x", store.Unlimited, true)}
+					for _, c := range waiters {
+						require.False(t, acquire(t, s, c).Granted())
+					}
+					require.False(t, acquire(t, s, waiters[0]).Granted())
+					costs = append(costs, rowsRead(t, db, url)-before)
+				}
+				require.Positive(t, slices.Min(costs))
+				require.Less(t, slices.Min(costs), length/2)
+			})
+		})
+	}
+}
+
+// A look at the head of a line must not be taken for the whole of it.
+func TestRowsBeyondTheHeadOfALineCount(t *testing.T) {
+	eachDatabase(t, func(t *testing.T, url string) {
+		const limit = 30
+		s := bare(t, url)
+		crowd(t, url, 1, limit)
+		crowd(t, url, limit-2, store.Unlimited)
+		require.True(t, acquire(t, s, newClaim("x", store.Unlimited, true)).Granted(), "the last permit")
+		require.False(t, acquire(t, s, newClaim("x", store.Unlimited, false)).Granted())
+		require.False(t, acquire(t, s, newClaim("x", store.Unlimited, true)).Granted())
+	})
+}
+
+func TestATryGetsPastAnyNumberOfDeadWaiters(t *testing.T) {
+	eachDatabase(t, func(t *testing.T, url string) {
+		s := bare(t, url)
+		acquire(t, s, newClaim("the first sweep", 1, true))
+		crowd(t, url, 200, 1)
+		exec(t, testserver.OpenSQL(t, url), "UPDATE holdfast_locks SET expires = since")
+		require.True(t, acquire(t, s, newClaim("x", 1, false)).Granted())
 	})
 }

@@ -1,8 +1,9 @@
 CREATE TABLE IF NOT EXISTS {table} (
+  id          VARBINARY(32) NOT NULL PRIMARY KEY,
   name        VARBINARY(512) NOT NULL,
-  max_holders INT NOT NULL,
-  id          VARBINARY(32) NOT NULL,
+  shared      SMALLINT NOT NULL,
   ticket      BIGINT NOT NULL AUTO_INCREMENT,
+  max_holders INT NOT NULL,
   state       SMALLINT NOT NULL,
   since       BIGINT NOT NULL,
   expires     BIGINT NOT NULL,
@@ -10,11 +11,11 @@ CREATE TABLE IF NOT EXISTS {table} (
   host        BLOB NOT NULL,
   pid         BIGINT NOT NULL,
   label       BLOB NOT NULL,
-  PRIMARY KEY (name, max_holders, id),
+  KEY line (name, shared, ticket),
   KEY (ticket)
 ) ENGINE=InnoDB ROW_FORMAT=DYNAMIC;
 
--- An INSERT locks this row before it draws its tickets, and until it commits.
-CREATE TABLE IF NOT EXISTS {table}_gate (id INT NOT NULL PRIMARY KEY) ENGINE=InnoDB;
+-- An INSERT locks this row before it looks at a line or draws a ticket, and until it commits.
+CREATE TABLE IF NOT EXISTS {table}_gate (zero INT NOT NULL PRIMARY KEY) ENGINE=InnoDB;
 
-INSERT INTO {table}_gate VALUES (0) ON DUPLICATE KEY UPDATE id = id;
+INSERT INTO {table}_gate VALUES (0) ON DUPLICATE KEY UPDATE zero = zero;

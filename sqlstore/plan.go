@@ -13,118 +13,95 @@ type plan struct {
 	// patient leaves to the next round a claim that expired rows may be blocking.
 	patient bool
 
-	expired                    []key
+	expired                    []string // ids
 	granting, placing, leaving []*acquisition
 }
 
-// skipsReaders is true for a reader until it has seen a semaphore in its line.
-// Only then does it matter how many readers are ahead.
-func (a *acquisition) skipsReaders() bool { return a.Limit == store.Unlimited && !a.whole }
+// farBack is how many waiters from the front a claim polls at its slowest.
+const farBack = 4
 
-// viewsOf returns, for each name, a view wide enough for all attempts on it.
-func viewsOf(attempts []*acquisition) []view {
-	views, position := make([]view, 0, len(attempts)), make(map[string]int, len(attempts))
-	for _, a := range attempts {
-		limit, ticket := int64(store.Unlimited), int64(anyTicket)
-		if a.skipsReaders() {
-			limit--
-		} else if a.ticket != 0 {
-			ticket = a.ticket
-		}
-		i, known := position[a.Name]
-		if !known {
-			i = len(views)
-			position[a.Name], views = i, append(views, view{name: a.Name})
-		}
-		views[i].limit, views[i].ticket = max(views[i].limit, limit), max(views[i].ticket, ticket)
+// depthFor is how many rows show whether a claim is admitted under this limit,
+// and if not, whether it is far back.
+func depthFor(limit int) int {
+	if limit == store.Unlimited {
+		limit = 1 // the first row that is no reader's
 	}
-	return views
+	return min(limit, wholeLine-farBack) + farBack
 }
 
-// look reads the lines of attempts, and decides each.
+// look reads the heads of the lines of attempts, and decides each.
 func (p *plan) look(db session, attempts []*acquisition) error {
 	var awake []*acquisition
-	var own []key
+	var own []string
+	depthOf := map[string]int{}
 	for _, a := range attempts {
 		if a.asleep {
 			a.asleep, p.placing = false, append(p.placing, a)
 			continue
 		}
-		if awake = append(awake, a); a.skipsReaders() {
-			own = append(own, keyOf(a.Claim))
-		}
+		awake, own = append(awake, a), append(own, a.ID)
+		depthOf[a.Name] = max(depthOf[a.Name], a.depth, depthFor(a.Limit))
 	}
 	if len(awake) == 0 {
 		return nil
 	}
-	rows, err := db.read(viewsOf(awake), own)
+	rows, err := db.heads(depthOf, own)
 	if err != nil {
 		return err
 	}
-	lines := p.lines(rows)
+	for _, r := range rows {
+		if r.expired() {
+			p.expired = append(p.expired, r.id)
+		}
+	}
+	queues := make(map[string]queue, len(depthOf))
+	for rows := range eachLine(rows) {
+		// Any other expired row may have a renewal that is about to commit.
+		name := rows[0].name
+		queues[name] = newQueue(rows, depthOf[name], func(r row) bool { return r.expired() && r.state == ending })
+	}
 	for _, a := range awake {
-		p.decide(a, lines[a.Name])
+		p.decide(a, queues[a.Name])
 	}
 	return nil
 }
 
-// lines sorts rows by name, and notes those that have expired.
-func (p *plan) lines(rows []row) map[string]queue {
-	for _, r := range rows {
-		if r.expired() {
-			p.expired = append(p.expired, r.key)
-		}
-	}
-	lines := make(map[string]queue, len(rows))
-	for rows := range byName(rows) {
-		// Any other expired row may have a renewal that is about to commit.
-		name := rows[0].name
-		lines[name] = newQueue(rows, func(r row) bool { return r.expired() && r.state == ending })
-	}
-	return lines
-}
-
 func (p *plan) decide(a *acquisition, q queue) {
-	if a.skipsReaders() && slices.ContainsFunc(q.rows, func(r row) bool { return r.limit > 1 && r.limit < store.Unlimited }) {
-		a.whole = true
-		return
+	if q.hadExpired {
+		a.depth = wholeLine // the next look, if any, finds all that died together
 	}
-	i := q.find(a.ID)
+	var own row
+	i, found := q.find(a.ID)
+	if found {
+		own = q.rows[i]
+	}
+	admitted := q.admits(i, a.Limit) && own.state != ending
 	switch {
-	case i < 0 && (a.Queue || q.hasRoom(a.Limit)):
+	case found && own.expired():
+		return // it joins again once the row is deleted
+	case admitted && !q.complete(i, a.Limit):
+		a.depth = max(a.depth, depthFor(q.smallest(i, a.Limit)))
+		return
+	case !found && (a.Queue || admitted):
 		a.join = true
 		return
-	case i >= 0 && q.rows[i].expired():
-		return // it joins again once the row is deleted
-	case i >= 0 && i < q.admitted && q.rows[i].state != ending:
-		p.grant(a, q.rows[i])
+	case admitted:
+		a.grant(own.ticket)
+		p.granting = append(p.granting, a)
 		return
 	case p.patient && slices.ContainsFunc(q.rows, row.expired):
 		return
 	}
 	a.state = store.State{Retry: p.pause(a, q, i), Left: q.left()}
-	if i < 0 {
-		a.settled = true
-		return
-	}
-	own := q.rows[i]
 	switch a.ticket = own.ticket; {
-	case own.state == ending: // broken before its client heard of the grant
+	case !found || own.state == ending: // a try, or broken before its client heard of the grant
 		a.settled = true
 	case !a.Queue:
 		p.leaving = append(p.leaving, a)
-	case own.state == joined || own.left() < placeLease(a.Claim)*2/3:
+	case own.left() < placeLease(a.Claim)*2/3:
 		p.placing = append(p.placing, a)
 	default:
 		a.settled = true
-	}
-}
-
-func (p *plan) grant(a *acquisition, own row) {
-	a.ticket = own.ticket
-	a.state = store.State{Fence: own.fence(), Spare: store.FenceBlock - 1, Since: a.joinedAt, TTL: a.TTL}
-	if a.settled = a.first && a.wrote && own.state == joined; !a.settled {
-		p.granting = append(p.granting, a)
 	}
 }
 
@@ -132,7 +109,7 @@ func (p *plan) grant(a *acquisition, own row) {
 // just changed hands, and later the further back it stands.
 func (p *plan) pause(a *acquisition, q queue, i int) time.Duration {
 	first := min(max(q.rows[0].age()/8, quickestPoll), p.poll)
-	return min(first*time.Duration(1+min(max(i-q.admitted, 0), 4)), placeLease(a.Claim)/3)
+	return min(first*time.Duration(1+min(max(i-q.admitted, 0), farBack)), placeLease(a.Claim)/3)
 }
 
 // carryOut settles each attempt whose write finds its row.
@@ -146,11 +123,11 @@ func (p *plan) carryOut(db session) error {
 	if err := prolongAll(db, p.placing, waiting, placeLease); err != nil {
 		return err
 	}
-	var keys []key
+	var ids []string
 	for _, a := range p.leaving {
-		keys = append(keys, keyOf(a.Claim))
+		ids = append(ids, a.ID)
 	}
-	_, err := db.delete(keys, "state < 2")
+	_, err := db.delete(ids, "state = 1")
 	for _, a := range p.leaving {
 		a.settled = err == nil
 	}
@@ -160,7 +137,7 @@ func (p *plan) carryOut(db session) error {
 func prolongAll(db session, attempts []*acquisition, to state, lease func(*store.Claim) time.Duration) error {
 	changes := make([]*change, len(attempts))
 	for i, a := range attempts {
-		a.wrote, changes[i] = true, &change{key: keyOf(a.Claim), ticket: a.ticket, lease: lease(a.Claim)}
+		a.wrote, changes[i] = true, &change{Claim: a.Claim, ticket: a.ticket, lease: lease(a.Claim)}
 	}
 	if err := db.prolong(changes, to); err != nil {
 		return err

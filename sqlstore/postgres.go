@@ -10,18 +10,19 @@ import (
 	"github.com/holdfast-lock/holdfast/store"
 )
 
-// PostgreSQL's two busiest statements are functions. That makes each one round
-// trip, with plans that the server keeps even behind a pooler.
+// PostgreSQL's busiest statements are the functions of postgres.sql. That makes
+// each one round trip, with plans that the server keeps even behind a pooler.
 
-func (s session) joinAndReport(claims []*store.Claim) ([]int64, error) {
-	var gates, names, limits, ids, leases, hosts, pids, labels array
+func (s session) callJoin(claims []*store.Claim) (tickets map[string]int64, err error) {
+	var gates, ids, names, limits, grants, places, hosts, pids, labels array
 	hashes := make([]int32, len(claims))
 	for i, c := range claims {
 		hashes[i] = int32(crc32.ChecksumIEEE([]byte(c.Name)))
+		ids.word(c.ID)
 		names.bytes(c.Name)
 		limits.int(int64(c.Limit))
-		ids.word(c.ID)
-		leases.int(leaseMicros(grantLease(c)))
+		grants.int(leaseMicros(grantLease(c)))
+		places.int(leaseMicros(placeLease(c)))
 		hosts.bytes(c.Owner.Host)
 		pids.int(int64(c.Owner.PID))
 		labels.bytes(c.Owner.Label)
@@ -30,36 +31,31 @@ func (s session) joinAndReport(claims []*store.Claim) ([]int64, error) {
 	for _, hash := range hashes {
 		gates.int(int64(hash))
 	}
-	reply, err := query(s, "SELECT {table}_join(?, ?, ?, ?, ?, ?, ?, ?)",
-		literals(gates, names, limits, ids, leases, hosts, pids, labels), scanText)
+	reply, err := query(s, "SELECT {table}_join(?, ?, ?, ?, ?, ?, ?, ?, ?)",
+		literals(gates, ids, names, limits, grants, places, hosts, pids, labels), scanText)
 	if err != nil {
 		return nil, err
 	}
-	tickets := make([]int64, 0, len(claims))
-	for number := range strings.SplitSeq(strings.Trim(reply[0], "{}"), ",") {
-		ticket, err := strconv.ParseInt(number, 10, 64)
-		if err != nil {
+	tickets = make(map[string]int64, len(claims))
+	for i, number := range strings.Split(strings.Trim(reply[0], "{}"), ",") {
+		if tickets[claims[i].ID], err = strconv.ParseInt(number, 10, 64); err != nil {
 			return nil, err
 		}
-		tickets = append(tickets, ticket)
 	}
 	return tickets, nil
 }
 
-func (s session) leaveAndReport(changes []*change) error {
-	var names, limits, ids array
-	for _, c := range changes {
-		names.bytes(c.name)
-		limits.int(int64(c.limit))
-		ids.word(c.id)
+func (s session) callHeads(depthOf map[string]int, own []string) ([]row, error) {
+	var names, depths array
+	for name, depth := range depthOf {
+		names.bytes(name)
+		depths.int(int64(depth))
 	}
-	absent, err := query(s, "SELECT {table}_leave(?, ?, ?)", literals(names, limits, ids), scanText)
-	for _, c := range changes {
-		if slices.Contains(absent, c.id) {
-			c.err = store.ErrLost
-		}
-	}
-	return err
+	return query(s, "SELECT "+rowColumns+" FROM {table}_heads(?, ?, ?)", literals(names, depths, words(own)), scanRow)
+}
+
+func (s session) callLeave(ids []string) (deleted []string, err error) {
+	return query(s, "SELECT {table}_leave(?)", literals(words(ids)), scanText)
 }
 
 // array builds an array's text form, which any driver can send. Each element
@@ -69,6 +65,8 @@ type array []byte
 func (a *array) int(n int64)    { *a = strconv.AppendInt(append(*a, ','), n, 10) }
 func (a *array) word(s string)  { *a = append(append(*a, ','), s...) }
 func (a *array) bytes(s string) { *a = hex.AppendEncode(append(*a, `,\\x`...), []byte(s)) }
+
+func words(all []string) array { return array("," + strings.Join(all, ",")) }
 
 func literals(arrays ...array) []any {
 	args := make([]any, len(arrays))

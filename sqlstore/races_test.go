@@ -118,8 +118,12 @@ func TestAnInsertThatArrivesAfterABreakIsNotRenewed(t *testing.T) {
 func TestAPlaceThatArrivesLateDoesNotShortenTheGrant(t *testing.T) {
 	eachRace(t, func(r race) {
 		release, c := r.blocker(), newClaim("x", 1, true)
+		ahead := newClaim("x", 1, true) // so that c only refreshes its place
+		acquire(r.T, r.s, ahead)
+		acquire(r.T, r.s, c)
 		deliver := r.strand(c, "UPDATE holdfast_locks")
 		release()
+		_ = r.s.Release(r.Context(), ahead, 0) // its place may have lapsed
 		require.True(r, acquire(r.T, r.s, c).Granted())
 		deliver()
 		require.Len(r, r.holders(), 1)
@@ -130,8 +134,9 @@ func TestAPlaceThatArrivesLateDoesNotShortenTheGrant(t *testing.T) {
 func TestATrysRetreatThatArrivesLateDoesNotEndTheGrant(t *testing.T) {
 	eachRace(t, func(r race) {
 		c := newClaim("x", 1, false)
+		c.Owner.PID = 987654321
 		// The blocker comes between the try's look and its INSERT.
-		insert, blocker := r.proxy.DelayRequest(c.ID), newClaim("x", 1, true)
+		insert, blocker := r.proxy.DelayRequest("987654321"), newClaim("x", 1, true)
 		go func() {
 			<-insert.Sprung()
 			asking(r.T, r.rival, blocker)()

@@ -16,7 +16,7 @@ const abandonedWait = 50 * time.Millisecond
 
 // Renew implements [store.Store].
 func (s *Store) Renew(ctx context.Context, c *store.Claim, ttl, keep time.Duration) (store.State, error) {
-	renewal := &change{key: keyOf(c), ticket: s.claims.ticket(c), lease: max(ttl, keep)}
+	renewal := &change{Claim: c, ticket: s.claims.ticket(c), lease: max(ttl, keep)}
 	if _, err := s.renewals.Do(ctx, renewal); err != nil {
 		return store.State{}, err
 	}
@@ -37,7 +37,7 @@ func (s *Store) Release(ctx context.Context, c *store.Claim, keep time.Duration)
 		cancel()
 		stray, inFlight = s.claims.doubts(r)
 	}
-	release := &change{key: keyOf(c), ticket: anyTicket, lease: keep}
+	release := &change{Claim: c, ticket: anyTicket, lease: keep}
 	if stray || len(inFlight) > 0 {
 		release.linger = c.TTL
 	}
@@ -70,7 +70,7 @@ func (s *Store) dropTombstone(ctx context.Context, r *record, keep time.Duration
 		return
 	}
 	_ = s.connect(ctx, func(db session) error { // otherwise it goes after its TTL
-		_, err := db.exec("UPDATE {table} SET linger = 0 WHERE "+isKey, keyOf(r.Claim).args()...)
+		_, err := db.exec("UPDATE {table} SET linger = 0 WHERE id = ?", r.ID)
 		return err
 	})
 	s.sweeper.after(keep)
@@ -92,7 +92,7 @@ func (s *Store) flushReleases(ctx context.Context, releases []*change) {
 		if err := cmp.Or(db.leave(leaving), db.bury(buried)); err != nil {
 			return err
 		}
-		return db.end(staying, func() (int, error) { return db.update(staying, ending, ending) })
+		return db.end(staying, func() (int, error) { return db.update(staying, ending) })
 	})
 }
 
@@ -100,7 +100,7 @@ func (s *Store) flushReleases(ctx context.Context, releases []*change) {
 func (s *Store) flush(ctx context.Context, changes []*change, write func(session) error) {
 	s.hooks.Batch(len(changes))
 	// Statements that lock rows in one order do not deadlock.
-	slices.SortFunc(changes, func(a, b *change) int { return a.compare(b.key) })
+	slices.SortFunc(changes, func(a, b *change) int { return cmp.Compare(a.ID, b.ID) })
 	if err := s.connect(ctx, write); err != nil {
 		fail(changes, err)
 	}

@@ -1,15 +1,11 @@
 package sqlstore_test
 
 import (
-	"context"
-	"database/sql"
-	"database/sql/driver"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
 
-	"github.com/holdfast-lock/holdfast/internal/sqlurl"
 	"github.com/holdfast-lock/holdfast/internal/testserver"
 	"github.com/holdfast-lock/holdfast/sqlstore"
 	"github.com/holdfast-lock/holdfast/store/storetest"
@@ -36,58 +32,34 @@ func runSuite(t *testing.T, url string) {
 	})
 }
 
+// freezableFile holds back statements as a network would, whatever their contexts.
 func freezableFile(t *testing.T, url string) storetest.Conn {
-	connector, err := sqlurl.Connector(url)
-	if err != nil {
-		t.Fatal(err)
+	var mu sync.Mutex
+	var thawed chan struct{}
+	db := intercepted(t, url, func() {
+		mu.Lock()
+		wait := thawed
+		mu.Unlock()
+		if wait != nil {
+			<-wait
+		}
+	})
+	return storetest.Conn{
+		Store: sqlstore.New(db),
+		Freeze: func() {
+			mu.Lock()
+			defer mu.Unlock()
+			if thawed == nil {
+				thawed = make(chan struct{})
+			}
+		},
+		Heal: func() {
+			mu.Lock()
+			defer mu.Unlock()
+			if thawed != nil {
+				close(thawed)
+				thawed = nil
+			}
+		},
 	}
-	f := &freezer{Connector: connector}
-	db := sql.OpenDB(f)
-	t.Cleanup(func() { _ = db.Close() })
-	return storetest.Conn{Store: sqlstore.New(db), Freeze: f.freeze, Heal: f.heal}
-}
-
-// freezer holds back statements as a network would, whatever their contexts.
-type freezer struct {
-	driver.Connector
-	mu     sync.Mutex
-	thawed chan struct{}
-}
-
-func (f *freezer) freeze() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.thawed == nil {
-		f.thawed = make(chan struct{})
-	}
-}
-
-func (f *freezer) heal() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.thawed != nil {
-		close(f.thawed)
-		f.thawed = nil
-	}
-}
-
-func (f *freezer) Connect(ctx context.Context) (driver.Conn, error) {
-	conn, err := f.Connector.Connect(ctx)
-	return frozenConn{conn, f}, err
-}
-
-// frozenConn has none of the optional interfaces, so all statements pass Prepare.
-type frozenConn struct {
-	driver.Conn
-	*freezer
-}
-
-func (c frozenConn) Prepare(query string) (driver.Stmt, error) {
-	c.mu.Lock()
-	thawed := c.thawed
-	c.mu.Unlock()
-	if thawed != nil {
-		<-thawed
-	}
-	return c.Conn.Prepare(query)
 }

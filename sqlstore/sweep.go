@@ -74,18 +74,18 @@ func (w *sweeper) schedule(d time.Duration) {
 // sweep also finds when the next row that is only running out will be dead.
 func (w *sweeper) sweep(ctx context.Context) {
 	err := w.store.connect(ctx, func(db session) error {
-		rows, err := query(db, "SELECT name, max_holders, id, ticket, state, since, expires + linger AS dead, {now} FROM {table} "+
+		rows, err := query(db, "SELECT id, name, ticket, max_holders, state, since, expires + linger AS dead, {now} FROM {table} "+
 			"WHERE state = 3 OR "+isDead+" ORDER BY dead LIMIT ?", []any{sweepPage}, scanRow)
 		if err != nil {
 			return err
 		}
-		var dead []key
+		var dead []string
 		for _, r := range rows {
 			if !r.expired() {
 				w.after(r.left())
 				break
 			}
-			dead = append(dead, r.key)
+			dead = append(dead, r.id)
 		}
 		if _, err = db.delete(dead, isDead); err == nil && len(dead) == sweepPage {
 			w.schedule(0)

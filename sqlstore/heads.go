@@ -1,0 +1,38 @@
+package sqlstore
+
+import (
+	"strings"
+
+	"github.com/holdfast-lock/holdfast/internal/sqldialect"
+)
+
+// shortLine is the average length up to which the lines of many names are read whole.
+const shortLine = 8
+
+// heads returns, as of one moment, the first readers and the first other claims
+// of each name, as many of both as its depth, and the rows with the ids in own.
+// It may return more, and a row twice. It may leave out tombstones that are not own.
+func (s session) heads(depthOf map[string]int, own []string) ([]row, error) {
+	if s.Dialect == Postgres {
+		return s.callHeads(depthOf, own)
+	}
+	const from = "SELECT " + rowColumns + " FROM "
+	if len(depthOf) > 2 { // one range for each name costs far less than two subqueries
+		var args []any
+		for name := range depthOf {
+			args = append(args, []byte(name))
+		}
+		most := shortLine * len(own)
+		rows, err := query(s, from+s.byName()+" WHERE name IN ("+sqldialect.List("?", len(depthOf))+") LIMIT ?", append(args, most), scanRow)
+		if err != nil || len(rows) < most {
+			return rows, err
+		}
+	}
+	head := from + s.byName() + " WHERE name = ? AND shared = ? AND (linger = 0 OR expires > {now}) ORDER BY ticket LIMIT ?"
+	condition, args := hasID(own)
+	for name, depth := range depthOf {
+		args = append(args, []byte(name), nonReader, depth, []byte(name), reader, depth)
+	}
+	heads := strings.Repeat(" UNION ALL "+s.Pick("", "(", "SELECT * FROM (")+head+")", 2*len(depthOf))
+	return query(s, from+s.byID()+" WHERE "+condition+heads, args, scanRow)
+}

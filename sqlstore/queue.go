@@ -1,0 +1,85 @@
+package sqlstore
+
+import (
+	"slices"
+	"time"
+
+	"github.com/holdfast-lock/holdfast/internal/line"
+	"github.com/holdfast-lock/holdfast/store"
+)
+
+// wholeLine is the depth that reads every row.
+const wholeLine = store.Unlimited
+
+// queue is the rows of one name that were read and that count, in the order of
+// their tickets. Rows that were not read can only block more claims, so one that
+// is not admitted here is not admitted at all.
+type queue struct {
+	rows     []row
+	admitted int
+	// lastRead is, for each kind, the ticket after which rows may be missing, or zero if none are.
+	lastRead [2]int64
+	// hadExpired is set if any row, counting or not, had expired.
+	hadExpired bool
+}
+
+// newQueue takes over rows, which are in order and were read to depth, and drops
+// those for which gone is true.
+func newQueue(rows []row, depth int, gone func(row) bool) queue {
+	rows = slices.CompactFunc(rows, func(a, b row) bool { return a.ticket == b.ticket })
+	q := queue{hadExpired: slices.ContainsFunc(rows, row.expired)}
+	var read [2]int
+	for _, r := range rows {
+		kind := kindOf(r.limit)
+		if read[kind]++; read[kind] == depth {
+			q.lastRead[kind] = r.ticket
+		}
+	}
+	q.rows = slices.DeleteFunc(rows, gone)
+	limits := make([]int, len(q.rows))
+	for i, r := range q.rows {
+		limits[i] = r.limit
+	}
+	q.admitted = line.Admitted(limits)
+	return q
+}
+
+// find returns the position of a claim or, if it has no row, the one that it would get.
+func (q queue) find(id string) (position int, found bool) {
+	if i := slices.IndexFunc(q.rows, func(r row) bool { return r.id == id }); i >= 0 {
+		return i, true
+	}
+	return len(q.rows), false
+}
+
+// smallest is the least of limit and the limits ahead of a position.
+func (q queue) smallest(position, limit int) int {
+	for _, r := range q.rows[:position] {
+		limit = min(limit, r.limit)
+	}
+	return limit
+}
+
+// admits reports whether the rows that were read leave room for a claim at a position.
+func (q queue) admits(position, limit int) bool {
+	return position <= q.admitted && line.Fits(position, q.smallest(position, limit), limit)
+}
+
+// complete reports whether every row that could block a claim at a position was read.
+func (q queue) complete(position, limit int) bool {
+	ticket := int64(anyTicket)
+	if position < len(q.rows) {
+		ticket = q.rows[position].ticket
+	}
+	read := func(kind int) bool { return q.lastRead[kind] == 0 || ticket <= q.lastRead[kind] }
+	// Readers count only against a limit.
+	return read(nonReader) && (read(reader) || q.smallest(position, limit) == store.Unlimited)
+}
+
+// left is how long the holders that were read last without renewal.
+func (q queue) left() (left time.Duration) {
+	for _, r := range q.rows[:q.admitted] {
+		left = max(left, r.left())
+	}
+	return left
+}
