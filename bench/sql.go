@@ -18,9 +18,9 @@ import (
 )
 
 var (
-	_ = register("postgres", func(s *session) { s.sqlLoads(testserver.Postgres(s).NewDatabase(s), true) })
-	_ = register("mariadb", func(s *session) { s.sqlLoads(testserver.MariaDB(s).NewDatabase(s), false) })
-	_ = register("sqlite", func(s *session) { s.sqlLoads(testserver.SQLite(s), false) })
+	_ = register("postgres", func(s *session) { s.sqlLoads(testserver.Postgres(s).NewDatabase(s)) })
+	_ = register("mariadb", func(s *session) { s.sqlLoads(testserver.MariaDB(s).NewDatabase(s)) })
+	_ = register("sqlite", func(s *session) { s.sqlLoads(testserver.SQLite(s)) })
 )
 
 var sqlLoads = []lockLoad{
@@ -30,24 +30,19 @@ var sqlLoads = []lockLoad{
 }
 
 // sqlLoads runs with durable commits.
-func (s *session) sqlLoads(url string, withGoals bool) {
-	on := func(name, url string) library {
-		return holdfastLibrary(name, func() (store.Store, func()) {
-			db := s.openSQL(url)
-			return sqlstore.New(db), func() { _ = db.Close() }
-		})
-	}
-	libraries := []library{on("holdfast", url), s.leaseRow(url)}
+func (s *session) sqlLoads(url string) {
+	ours := holdfastLibrary("holdfast", func() (store.Store, func()) {
+		db := s.openSQL(url)
+		return sqlstore.New(db), func() { _ = db.Close() }
+	})
+	libraries := []library{ours, s.leaseRow(url, deleteLease)}
 	if strings.HasPrefix(url, "postgres:") {
-		// A caller's own pool prepares statements, as pgx does by default. The pool
-		// of a URL does not, for the sake of poolers.
-		prepared := url + "?default_query_exec_mode=cache_statement"
-		libraries = []library{on("holdfast", prepared), on("holdfast, from a URL", url), s.leaseRow(prepared)}
+		// It is not the usual recipe, but shows what the same shortcut is worth to it.
+		unflushed := s.leaseRow(url, deleteLease+" RETURNING set_config('synchronous_commit', 'off', true)")
+		unflushed.name, unflushed.peer = "lease row, release not flushed", false
+		libraries = append(libraries, unflushed)
 	}
 	for _, load := range sqlLoads {
-		if !withGoals {
-			load.goal = 0
-		}
 		s.compareLocks(load, libraries...)
 	}
 }
@@ -58,10 +53,12 @@ func (s *session) openSQL(url string) *sql.DB {
 	return db
 }
 
-// leaseRow is the usual recipe at its best: one statement to take a row, one to
-// delete it, prepared where that is faster, and a retry every 1 to 3 ms. It has
-// no fence, no line and no renewal.
-func (s *session) leaseRow(url string) library {
+const deleteLease = "DELETE FROM leases WHERE name = ? AND owner = ?"
+
+// leaseRow is the usual recipe at its best: one statement to take a row, release
+// to delete it, both prepared, and a retry every 1 to 3 ms. It has no fence, no
+// line and no renewal.
+func (s *session) leaseRow(url, release string) library {
 	return library{name: "lease row", peer: true, connect: func(goroutines int) locker {
 		db := s.openSQL(url)
 		d, err := sqldialect.Detect(s.ctx, db)
@@ -74,16 +71,19 @@ func (s *session) leaseRow(url string) library {
 		_, err = db.Exec("CREATE TABLE IF NOT EXISTS leases (name varchar(255) PRIMARY KEY, owner varchar(32), expires bigint)")
 		s.check(err)
 
-		take := "INSERT INTO leases VALUES (?, ?, %[1]s + 30000000)" + d.OnConflict("name")
+		upsert := "INSERT INTO leases VALUES (?, ?, %[1]s + 30000000)" + d.OnConflict("name")
 		if d == sqldialect.MySQL {
-			take += "owner = IF(expires < %[1]s, VALUES(owner), owner), expires = IF(expires < %[1]s, VALUES(expires), expires)"
+			upsert += "owner = IF(expires < %[1]s, VALUES(owner), owner), expires = IF(expires < %[1]s, VALUES(expires), expires)"
 		} else {
-			take += "owner = excluded.owner, expires = excluded.expires WHERE leases.expires < %[1]s"
+			upsert += "owner = excluded.owner, expires = excluded.expires WHERE leases.expires < %[1]s"
 		}
-		take, free := d.Rebind(fmt.Sprintf(take, d.Now())), d.Rebind("DELETE FROM leases WHERE name = ? AND owner = ?")
-		changes := func(ctx context.Context, statement, name, owner string) (changed bool, err error) {
+		take, err := db.Prepare(d.Rebind(fmt.Sprintf(upsert, d.Now())))
+		s.check(err)
+		free, err := db.Prepare(d.Rebind(release))
+		s.check(err)
+		changes := func(ctx context.Context, statement *sql.Stmt, name, owner string) (changed bool, err error) {
 			err = sqldialect.RetryConflicts(ctx, func() error {
-				result, err := db.ExecContext(ctx, statement, name, owner)
+				result, err := statement.ExecContext(ctx, name, owner)
 				if err != nil {
 					return err
 				}
