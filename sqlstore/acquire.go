@@ -14,8 +14,8 @@ const (
 	quickestPoll = time.Millisecond
 	// longestPlace is how long a place outlasts its last refresh.
 	longestPlace = 3 * time.Second
-	// rounds is enough to clear expired rows, join, and look at the whole line.
-	rounds = 6
+	// rounds is enough to clear expired rows and join, and to look twice before and after.
+	rounds = 8
 )
 
 var errUnsettled = store.Unavailable(errors.New("the claim's row kept expiring or vanishing; the TTL may be too short"))
@@ -119,14 +119,14 @@ func (s *Store) join(db session, attempts []*acquisition, p *plan) error {
 	if len(attempts) == 0 {
 		return nil
 	}
-	claims, now := make([]*store.Claim, len(attempts)), time.Now()
-	for i, a := range attempts {
-		if claims[i] = a.Claim; !a.wrote {
+	now := time.Now()
+	for _, a := range attempts {
+		if !a.wrote {
 			a.joinedAt = now
 		}
 		a.join, a.wrote, a.ticket = false, true, 0
 	}
-	tickets, err := db.join(claims)
+	tickets, err := db.join(collect(attempts, func(a *acquisition) *store.Claim { return a.Claim }))
 	if err != nil {
 		if db.ctx.Err() != nil || sqldialect.Transient(err) {
 			s.claims.markStray(attempts)

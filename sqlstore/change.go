@@ -87,8 +87,8 @@ func (s session) end(changes []*change, write func() (int, error)) error {
 
 // leave deletes rows that have not expired, and fails the other changes with ErrLost.
 func (s session) leave(changes []*change) error {
-	if s.Dialect == Postgres && len(changes) > 1 {
-		deleted, err := s.callLeave(idsOf(changes))
+	if s.Dialect == Postgres && len(changes) > 0 {
+		deleted, err := s.callLeave(changes)
 		loseAllBut(changes, deleted)
 		return err
 	}
@@ -127,11 +127,7 @@ func (s session) delete(ids []string, condition string) (deleted int, err error)
 }
 
 func idsOf(changes []*change) []string {
-	ids := make([]string, len(changes))
-	for i, c := range changes {
-		ids[i] = c.ID
-	}
-	return ids
+	return collect(changes, func(c *change) string { return c.ID })
 }
 
 func fail(changes []*change, err error) {

@@ -2,6 +2,7 @@ package sqlstore_test
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"strings"
@@ -18,6 +19,7 @@ import (
 	"github.com/holdfast-lock/holdfast/internal/sqldialect"
 	"github.com/holdfast-lock/holdfast/internal/testserver"
 	"github.com/holdfast-lock/holdfast/sqlstore"
+	"github.com/holdfast-lock/holdfast/store"
 )
 
 // contest has clients take one name until stop, and checks each grant against the last.
@@ -106,6 +108,41 @@ func TestCrashesUnderLoadNeverDoubleAGrant(t *testing.T) {
 			c.enter(t, lease)
 		})
 	}
+}
+
+// With the log writer slowed, a crash loses whatever did not wait for the disk.
+func TestOnlyTheReleaseOfABriefLeaseMaySkipTheDisk(t *testing.T) {
+	t.Parallel()
+	server := testserver.Postgres(t, "wal_writer_delay=10s")
+	url := server.NewDatabase(t)
+	onOneConnection := func() (*sql.DB, store.Store) {
+		db := testserver.OpenSQL(t, url)
+		db.SetMaxOpenConns(1)
+		return db, bareOn(t, db)
+	}
+	cycle := func(s store.Store, name string, ttl, keep time.Duration) {
+		c := newClaim(name, 1, true)
+		c.TTL, c.Keep = ttl, keep
+		require.True(t, acquire(t, s, c).Granted())
+		require.NoError(t, s.Release(t.Context(), c, 0))
+	}
+	const brief = 30 * time.Second
+	for _, c := range []struct{ ttl, keep time.Duration }{{time.Hour, 0}, {brief, time.Hour}} {
+		db, s := onOneConnection()
+		cycle(s, "long", c.ttl, c.keep)
+		server.Restart()
+		await(t, "a new connection", func() bool { return db.Ping() == nil })
+		require.Empty(t, namesIn(t, db))
+	}
+
+	_, s := onOneConnection()
+	cycle(s, "x", brief, 0)
+	state := acquire(t, s, newClaim("x", 1, true))
+	server.Restart()
+	entry, err := bare(t, url).Inspect(t.Context(), "x")
+	require.NoError(t, err)
+	require.Len(t, entry.Holders, 1)
+	require.Equal(t, state.Fence, entry.Holders[0].Fence, "the next grant is durable, and makes the release so")
 }
 
 func TestTwentyContendersBehindPgBouncer(t *testing.T) {

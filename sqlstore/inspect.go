@@ -111,16 +111,14 @@ func (s *Store) Break(ctx context.Context, name string, now bool) (bool, error) 
 		}
 		holders, _ := split(rows)
 		for holders := range slices.Chunk(holders, batchSize) {
-			ids := make([]string, len(holders))
-			for i, r := range holders {
-				ids[i] = r.id
-			}
-			match, args := hasID(ids)
-			statement := "UPDATE {table} SET state = 3 WHERE " + match
+			ids := collect(holders, func(r row) string { return r.id })
 			if now {
-				statement = "DELETE FROM {table} WHERE " + match
+				_, err = db.delete(ids, "state > 1")
+			} else {
+				match, args := hasID(ids)
+				_, err = db.exec("UPDATE "+db.byID()+" SET state = 3 WHERE "+match, args...)
 			}
-			if _, err := db.exec(statement, args...); err != nil {
+			if err != nil {
 				return false, err
 			}
 		}

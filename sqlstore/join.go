@@ -2,7 +2,9 @@ package sqlstore
 
 import (
 	"database/sql"
+	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/holdfast-lock/holdfast/internal/sqldialect"
@@ -42,27 +44,16 @@ func compatible(claims []*store.Claim) []*store.Claim {
 // enter grants each claim whose line is empty or, for a reader, has only readers.
 // It cannot see the rows that it adds itself, so the claims must be compatible.
 func (s session) enter(claims []*store.Claim) (tickets map[string]int64, err error) {
-	var args []any
-	ids := make([]string, len(claims))
-	for i, c := range claims {
-		ids[i], args = c.ID, append(insertArgs(args, c), leaseMicros(grantLease(c)))
-	}
-	// MySQL must lock the gate before it looks at a line, so the look uses the gate's value.
-	gate, zero, lock := s.Pick("", ", {table}_gate", ""), s.Pick("", " + zero", ""), s.Pick("", " LOCK IN SHARE MODE", "")
-	b := s.Pick("", "CAST(? AS BINARY)", "?")
-	first := "SELECT " + b + " a, " + b + " b, ? c, ? d, " + b + " e, ? f, " + b + " g, ? h"
-	more := " UNION ALL SELECT " + b + ", " + b + ", ?, ?, " + b + ", ?, " + b + ", ?"
-	result, err := s.exec(insert+"SELECT 2, {now}, 0, a, b, c, d, e, f, g, {now} + h FROM ("+first+strings.Repeat(more, len(claims)-1)+") claim"+gate+
-		" WHERE (SELECT 1 FROM "+s.byName()+" WHERE name = b AND shared <= 1 - c"+zero+" LIMIT 1"+lock+") IS NULL"+
-		s.ForUpdate()+s.KeepExisting("state"), args...)
+	statement, args := s.entry(claims)
+	result, err := s.exec(statement, args...)
 	if n, err := changed(result, err); n == 0 || err != nil {
 		return nil, err
 	}
 	if len(claims) == 1 {
 		ticket, err := result.LastInsertId()
-		return map[string]int64{ids[0]: ticket}, err
+		return map[string]int64{claims[0].ID: ticket}, err
 	}
-	condition, args := hasID(ids)
+	condition, args := hasID(collect(claims, func(c *store.Claim) string { return c.ID }))
 	rows, err := query(s, "SELECT id, ticket FROM "+s.byID()+" WHERE state = 2 AND "+condition, args,
 		func(r *row, rows *sql.Rows) error { return rows.Scan(&r.id, &r.ticket) })
 	tickets = make(map[string]int64, len(rows))
@@ -70,6 +61,50 @@ func (s session) enter(claims []*store.Claim) (tickets map[string]int64, err err
 		tickets[r.id] = r.ticket
 	}
 	return tickets, err
+}
+
+// entry returns the statement of [session.enter]. What differs between the claims
+// goes in a derived table, which is slow to parse, and the rest beside it.
+func (s session) entry(claims []*store.Claim) (statement string, args []any) {
+	const nameAt, kindAt = 1, 2
+	values := collect(claims, func(c *store.Claim) []any { return append(insertArgs(nil, c), leaseMicros(grantLease(c))) })
+	var differing []int
+	for i, first := range values[0] {
+		if slices.ContainsFunc(values[1:], func(other []any) bool { return !reflect.DeepEqual(other[i], first) }) {
+			differing = append(differing, i)
+		}
+	}
+	// Each of these appends the arguments of the text that it returns.
+	column := func(i int) string {
+		if slices.Contains(differing, i) {
+			return "c" + strconv.Itoa(i)
+		}
+		args = append(args, values[0][i])
+		return "?"
+	}
+	derivedRow := func(row []any) string {
+		return "SELECT " + strings.Join(collect(differing, func(i int) string {
+			args = append(args, row[i])
+			if _, binary := row[i].([]byte); binary && s.Dialect == MySQL {
+				return "CAST(? AS BINARY) c" + strconv.Itoa(i) // or the connection's character set applies
+			}
+			return "? c" + strconv.Itoa(i)
+		}), ", ")
+	}
+
+	last := len(values[0]) - 1
+	statement = insert + "SELECT 2, {now}, 0"
+	for i := range last {
+		statement += ", " + column(i)
+	}
+	// MySQL must lock the gate before it looks at a line, so the look uses the gate's value.
+	statement += ", {now} + " + column(last) + " FROM " + s.Pick("", "{table}_gate", "(SELECT 0 zero)")
+	if len(differing) > 0 {
+		statement += ", (" + strings.Join(collect(values, derivedRow), " UNION ALL ") + ") claim"
+	}
+	statement += " WHERE zero = 0 AND (SELECT 1 FROM " + s.byName() + " WHERE name = " + column(nameAt)
+	statement += " AND shared <= zero + 1 - " + column(kindAt) + " LIMIT 1" + s.ForShare() + ") IS NULL"
+	return statement + s.ForUpdate() + s.KeepExisting("state"), args
 }
 
 // lineUp gives claims places at the ends of their lines.

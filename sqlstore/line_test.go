@@ -203,3 +203,32 @@ func TestATryGetsPastAnyNumberOfDeadWaiters(t *testing.T) {
 		require.True(t, acquire(t, s, newClaim("x", 1, false)).Granted())
 	})
 }
+
+// A caller's own pool may send arguments apart from the statement, and in another character set.
+func TestABatchOfUnlikeClaimsKeepsEachOnesTerms(t *testing.T) {
+	eachDatabase(t, func(t *testing.T, url string) {
+		if strings.HasPrefix(url, "mysql:") {
+			url += "?interpolateParams=false&charset=utf8mb3"
+		}
+		s, claims := bare(t, url), make([]*store.Claim, 90)
+		states := make([]store.State, len(claims))
+		var joining sync.WaitGroup
+		for i := range claims {
+			c := newClaim(fmt.Sprint("🔒'\x00", i/3), []int{1, 2, store.Unlimited}[i/3%3], true)
+			c.TTL, c.Owner = time.Duration(i+1)*time.Hour, store.Owner{Host: fmt.Sprint("h", i), PID: i, Label: strings.Repeat("🔑", i%65)}
+			claims[i] = c
+			joining.Go(func() { states[i] = asking(t, s, c)() })
+		}
+		joining.Wait()
+		for i, c := range claims {
+			entry, err := s.Inspect(t.Context(), c.Name)
+			require.NoError(t, err)
+			require.Len(t, entry.Holders, min(c.Limit, 3))
+			own := slices.IndexFunc(entry.Holders, func(p store.Party) bool { return p.Owner == c.Owner })
+			if require.Equal(t, states[i].Granted(), own >= 0); own >= 0 {
+				require.Equal(t, states[i].Fence, entry.Holders[own].Fence)
+				require.InDelta(t, c.TTL, entry.Holders[own].Left, float64(10*time.Minute))
+			}
+		}
+	})
+}

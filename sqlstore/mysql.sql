@@ -8,9 +8,9 @@ CREATE TABLE IF NOT EXISTS {table} (
   since       BIGINT NOT NULL,
   expires     BIGINT NOT NULL,
   linger      BIGINT NOT NULL DEFAULT 0,
-  host        BLOB NOT NULL,
+  host        VARBINARY(512) NOT NULL,
   pid         BIGINT NOT NULL,
-  label       BLOB NOT NULL,
+  label       VARBINARY(512) NOT NULL,
   KEY line (name, shared, ticket),
   KEY (ticket)
 ) ENGINE=InnoDB ROW_FORMAT=DYNAMIC;

@@ -123,11 +123,7 @@ func (p *plan) carryOut(db session) error {
 	if err := prolongAll(db, p.placing, waiting, placeLease); err != nil {
 		return err
 	}
-	var ids []string
-	for _, a := range p.leaving {
-		ids = append(ids, a.ID)
-	}
-	_, err := db.delete(ids, "state = 1")
+	_, err := db.delete(collect(p.leaving, func(a *acquisition) string { return a.ID }), "state = 1")
 	for _, a := range p.leaving {
 		a.settled = err == nil
 	}

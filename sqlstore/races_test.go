@@ -2,6 +2,7 @@ package sqlstore_test
 
 import (
 	"context"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -192,32 +193,44 @@ func TestARenewalAboutToCommitStopsATakeover(t *testing.T) {
 	})
 }
 
-// A trigger holds an INSERT back between drawing its ticket and its commit.
+// A trigger holds an INSERT back before its commit, while another asks for the last permit.
 func TestALowerTicketIsNeverOverlooked(t *testing.T) {
-	eachServer(t, func(t *testing.T, url string) {
-		trigger := `CREATE TRIGGER stall AFTER INSERT ON holdfast_locks FOR EACH ROW
-			IF NEW.pid = 7 THEN DO GET_LOCK(DATABASE(), 60), RELEASE_LOCK(DATABASE()); END IF`
-		stall, resume := "DO GET_LOCK(DATABASE(), 60)", "DO RELEASE_LOCK(DATABASE())"
-		levels := []string{"", "?tx_isolation=%27READ-COMMITTED%27"}
-		if strings.HasPrefix(url, "postgres:") {
-			trigger = `CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock(7); RETURN NEW; END';
-				CREATE TRIGGER stall AFTER INSERT ON holdfast_locks FOR EACH ROW WHEN (NEW.pid = 7) EXECUTE FUNCTION stall()`
-			stall, resume = "SELECT pg_advisory_lock(7)", "SELECT pg_advisory_unlock(7)"
-			levels = []string{"", "?default_transaction_isolation=repeatable%20read", "?default_transaction_isolation=serializable"}
+	for _, c := range []struct {
+		when  string
+		limit int
+	}{{"BEFORE", 1}, {"AFTER", 1}, {"AFTER", 2}} {
+		t.Run(fmt.Sprint(c.when, c.limit), func(t *testing.T) {
+			eachServer(t, func(t *testing.T, url string) { stallAnInsert(t, url, c.when, c.limit) })
+		})
+	}
+}
+
+func stallAnInsert(t *testing.T, url, when string, limit int) {
+	trigger := `CREATE TRIGGER stall ` + when + ` INSERT ON holdfast_locks FOR EACH ROW
+		IF NEW.pid = 7 THEN DO GET_LOCK(DATABASE(), 60), RELEASE_LOCK(DATABASE()); END IF`
+	stall, resume := "DO GET_LOCK(DATABASE(), 60)", "DO RELEASE_LOCK(DATABASE())"
+	levels := []string{"", "?tx_isolation=%27READ-COMMITTED%27"}
+	if strings.HasPrefix(url, "postgres:") {
+		trigger = `CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock(7); RETURN NEW; END';
+			CREATE TRIGGER stall ` + when + ` INSERT ON holdfast_locks FOR EACH ROW WHEN (NEW.pid = 7) EXECUTE FUNCTION stall()`
+		stall, resume = "SELECT pg_advisory_lock(7)", "SELECT pg_advisory_unlock(7)"
+		levels = []string{"", "?default_transaction_isolation=repeatable%20read", "?default_transaction_isolation=serializable"}
+	}
+	s := bare(t, url)
+	conn, err := testserver.OpenSQL(t, url).Conn(t.Context())
+	require.NoError(t, err)
+	defer conn.Close()
+	exec(t, conn, trigger)
+	for _, level := range levels {
+		for range limit - 1 {
+			require.True(t, acquire(t, s, newClaim("x"+level, limit, true)).Granted())
 		}
-		bare(t, url)
-		conn, err := testserver.OpenSQL(t, url).Conn(t.Context())
-		require.NoError(t, err)
-		defer conn.Close()
-		exec(t, conn, trigger)
-		for _, level := range levels {
-			slow, quick := newClaim("x"+level, 1, true), newClaim("x"+level, 1, true)
-			slow.Owner.PID = 7
-			exec(t, conn, stall)
-			granted := grantedAfter(func() { exec(t, conn, resume) }, asking(t, bare(t, url+level), slow), asking(t, bare(t, url+level), quick))
-			require.Equal(t, 1, granted, level)
-		}
-	})
+		slow, quick := newClaim("x"+level, limit, true), newClaim("x"+level, limit, true)
+		slow.Owner.PID = 7
+		exec(t, conn, stall)
+		granted := grantedAfter(func() { exec(t, conn, resume) }, asking(t, bare(t, url+level), slow), asking(t, bare(t, url+level), quick))
+		require.Equal(t, 1, granted, level)
+	}
 }
 
 // MySQL reads its clock before it waits for a row, so any renewal can be such a one.

@@ -11,8 +11,9 @@ import (
 	"github.com/holdfast-lock/holdfast/store"
 )
 
-// state is stored, and only ever rises. It does not say who holds: the order of
-// tickets does. It keeps a statement that arrives late from undoing a later one.
+// state is stored, and only ever rises. It does not say whose turn it is: the order
+// of tickets does. It keeps a statement that arrives late from undoing a later one.
+// Statements give it by number: 1, 2 or 3.
 type state int
 
 const (

@@ -8,11 +8,16 @@ import (
 	"github.com/holdfast-lock/holdfast/internal/sqldialect"
 )
 
+type sender interface {
+	sqldialect.Reader
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+}
+
 // session sends statements on one connection, for as long as ctx lasts.
 type session struct {
 	Dialect
 	ctx   context.Context
-	conn  *sql.Conn
+	conn  sender
 	table string
 }
 
@@ -59,11 +64,16 @@ func scanText(s *string, rows *sql.Rows) error { return rows.Scan(s) }
 // repeat returns n copies of item with separator between.
 func repeat(item, separator string, n int) string { return strings.Repeat(item+separator, n-1) + item }
 
+// collect returns f of each item.
+func collect[T, V any](items []T, f func(T) V) []V {
+	values := make([]V, len(items))
+	for i, item := range items {
+		values[i] = f(item)
+	}
+	return values
+}
+
 // hasID returns a condition that holds for the rows with these ids.
 func hasID(ids []string) (condition string, args []any) {
-	args = make([]any, len(ids))
-	for i, id := range ids {
-		args[i] = id
-	}
-	return "id IN (" + sqldialect.List("?", len(ids)) + ")", args
+	return "id IN (" + sqldialect.List("?", len(ids)) + ")", collect(ids, func(id string) any { return id })
 }

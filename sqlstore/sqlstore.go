@@ -7,7 +7,8 @@
 //   - The tickets of a name are drawn in the order in which their rows commit, so
 //     whoever sees its own row sees every row ahead of it.
 //   - A claim holds when the rows ahead of it allow. Rows only leave from there,
-//     so that stays true. Its fences come from its ticket.
+//     so that stays true. Its fences come from its ticket. Only then does a write
+//     give its row the lease of a grant.
 //   - An expired row counts until it is deleted or can no longer be renewed, so a
 //     renewal and a takeover cannot both succeed.
 //
@@ -33,6 +34,8 @@ const (
 	batchSize = 64
 	// statementTimeout frees a connection that will never answer.
 	statementTimeout = 10 * time.Second
+	// closeWait bounds Close, because a driver may ignore a cancelled context.
+	closeWait = time.Second
 )
 
 var batching = batch.Config{Size: batchSize, Flights: 4, Enough: batchSize, Far: 5 * time.Millisecond}
@@ -50,8 +53,8 @@ var tableName = regexp.MustCompile(`^[a-z][a-z0-9_]{0,47}$`)
 // DefaultTable is the table of locks, unless [Table] names another.
 const DefaultTable = "holdfast_locks"
 
-// Table names the table of locks. Locks in different
-// tables have nothing to do with each other.
+// Table names the table of locks. Locks in different tables have nothing to do
+// with each other.
 func Table(name string) Option {
 	return func(s *settings) error {
 		if s.table = name; !tableName.MatchString(name) {
@@ -98,15 +101,13 @@ type Store struct {
 	releases *batch.Batcher[*change]
 	claims   claims
 	sweeper  *sweeper
-	// sqliteTurn admits one caller at a time, who would otherwise sleep in
-	// SQLite's busy handler.
-	sqliteTurn chan struct{}
+	file     *sqliteFile // unused with a server
 }
 
 // New returns a store in db. It does no I/O: it learns which database db is,
 // and creates its table, on first use.
 func New(db *sql.DB, options ...Option) *Store {
-	s := &Store{sqliteTurn: make(chan struct{}, 1)}
+	s := &Store{file: newSQLiteFile(db)}
 	s.settings, s.refusal = newSettings(options)
 	s.db = sqldialect.NewDatabase(db, s.schema(), vet)
 	s.acquires = batch.New(batching, s.flushAcquires)
@@ -124,12 +125,15 @@ func (s *Store) Close() error {
 	s.acquires.Close()
 	s.renewals.Close()
 	s.releases.Close()
-	s.sweeper.close()
+	ctx, cancel := context.WithTimeout(context.Background(), closeWait)
+	defer cancel()
+	s.sweeper.close(ctx)
+	s.file.close(ctx)
 	return nil
 }
 
-// connect calls f with one connection. Given the pool, database/sql might send
-// a statement again without saying so.
+// connect calls f with a session. A server's has one connection: given the pool,
+// database/sql might send a statement again without saying so.
 func (s *Store) connect(ctx context.Context, f func(session) error) error {
 	if s.refusal != nil {
 		return s.refusal
@@ -141,19 +145,14 @@ func (s *Store) connect(ctx context.Context, f func(session) error) error {
 		return classify(ctx, err)
 	}
 	if dialect == SQLite {
-		select {
-		case s.sqliteTurn <- struct{}{}:
-			defer func() { <-s.sqliteTurn }()
-		case <-ctx.Done():
-			return classify(ctx, ctx.Err())
-		}
+		return classify(ctx, s.file.take(ctx, func() error { return f(session{dialect, ctx, s.file, s.table}) }))
 	}
 	conn, err := s.db.Conn(ctx)
 	if err != nil {
 		return classify(ctx, err)
 	}
 	defer conn.Close()
-	return classify(ctx, f(session{ctx: ctx, conn: conn, Dialect: dialect, table: s.table}))
+	return classify(ctx, f(session{dialect, ctx, conn, s.table}))
 }
 
 func classify(ctx context.Context, err error) error {

@@ -98,14 +98,12 @@ func (w *sweeper) sweep(ctx context.Context) {
 	}
 }
 
-func (w *sweeper) close() {
+func (w *sweeper) close(ctx context.Context) {
 	w.mu.Lock()
 	w.cancel()
 	if w.timer != nil {
 		w.timer.Stop()
 	}
 	w.mu.Unlock()
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
 	_, _ = interrupt.Call(ctx, func() (any, error) { w.running.Wait(); return nil, nil })
 }

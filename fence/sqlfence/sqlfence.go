@@ -118,11 +118,8 @@ func (g *Guard) Check(ctx context.Context, tx *sql.Tx) error {
 			return fmt.Errorf("sqlfence: %w", err)
 		}
 	}
-	// A locking read also sees past the transaction's snapshot. In SQLite, one
-	// that writes has the database to itself.
-	lock := d.Pick(" FOR SHARE", " LOCK IN SHARE MODE", "")
 	for tokens := range slices.Chunk(all, namesPerStatement) {
-		if err := admit(ctx, tx, d, tokens, lock); err != nil {
+		if err := admit(ctx, tx, d, tokens, d.ForShare()); err != nil {
 			return err
 		}
 	}

@@ -46,7 +46,7 @@ var sqlChecks = map[sqldialect.Dialect][]sqlCheck{
 		},
 		{
 			"isolation", "SELECT 1 WHERE current_setting('transaction_isolation') <> 'read committed'",
-			Warning, "statements run at READ COMMITTED", "statements do not run at READ COMMITTED, so each lock takes one more round trip",
+			Warning, "statements run at READ COMMITTED", "statements do not run at READ COMMITTED, so each lock takes two more round trips",
 			"set default_transaction_isolation to 'read committed' for this user",
 		},
 	},

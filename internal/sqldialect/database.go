@@ -76,7 +76,7 @@ func (b *Database) prepare(ctx context.Context) (Dialect, error) {
 }
 
 // Each runs a query and calls scan for each of its rows.
-func Each(ctx context.Context, db Querier, query string, args []any, scan func(*sql.Rows) error) error {
+func Each(ctx context.Context, db Reader, query string, args []any, scan func(*sql.Rows) error) error {
 	rows, err := db.QueryContext(ctx, query, args...)
 	if err != nil {
 		return err

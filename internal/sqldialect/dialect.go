@@ -20,10 +20,15 @@ const (
 	SQLite
 )
 
+// Reader runs queries.
+type Reader interface {
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+}
+
 // Querier is a *sql.DB, *sql.Conn or *sql.Tx.
 type Querier interface {
+	Reader
 	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
-	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
 	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
 }
 
@@ -111,6 +116,10 @@ func (d Dialect) TableOptions() string { return d.Pick("", " ENGINE=InnoDB ROW_F
 // ForUpdate ends a SELECT that locks its rows. SQLite locks the whole database
 // at a transaction's first write instead.
 func (d Dialect) ForUpdate() string { return d.Pick(" FOR UPDATE", " FOR UPDATE", "") }
+
+// ForShare ends a SELECT that keeps its rows from changing. It also sees past the
+// transaction's snapshot. In SQLite, a transaction that writes has the database to itself.
+func (d Dialect) ForShare() string { return d.Pick(" FOR SHARE", " LOCK IN SHARE MODE", "") }
 
 // KeepExisting ends an INSERT so that it skips rows whose key is taken. column
 // is any column of the table. Unlike INSERT IGNORE, it hides no other error.
