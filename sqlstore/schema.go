@@ -2,7 +2,6 @@ package sqlstore
 
 import (
 	"embed"
-	"fmt"
 	"strings"
 
 	"github.com/holdfast-lock/holdfast/internal/sqldialect"
@@ -26,14 +25,11 @@ var scripts embed.FS
 // DDL returns the script that creates what a store with these options needs.
 // Once it has run, the store needs no right to create anything.
 func DDL(d Dialect, options ...Option) (string, error) {
-	if d < Postgres || d > SQLite {
-		return "", fmt.Errorf("sqlstore: no dialect has the number %d", d)
-	}
 	s, err := newSettings(options)
 	if err != nil {
 		return "", err
 	}
-	return s.schema().DDL(d), nil
+	return s.schema().DDL(d)
 }
 
 func (s settings) schema() sqldialect.Schema {

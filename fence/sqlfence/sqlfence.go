@@ -38,7 +38,7 @@ var schema = sqldialect.Schema{Name: "holdfast_fences", Version: 1, Statements: 
 
 // DDL returns the script that creates the guard's tables. Once it has run, the
 // guard needs no right to create any.
-func DDL(d Dialect) string { return schema.DDL(d) }
+func DDL(d Dialect) (string, error) { return schema.DDL(d) }
 
 // Guard guards the data in one database. It is safe for concurrent use.
 type Guard struct{ db *sqldialect.Database }

@@ -98,7 +98,9 @@ func TestNoSuccessorStampsBetweenCheckAndCommit(t *testing.T) {
 func TestMigratedTablesNeedNoRightToCreateAndOneConnection(t *testing.T) {
 	t.Parallel()
 	url := testserver.SharedPostgres(t).NewDatabase(t)
-	exec(t, testserver.OpenSQL(t, url), sqlfence.DDL(sqlfence.Postgres)+`
+	script, err := sqlfence.DDL(sqlfence.Postgres)
+	require.NoError(t, err)
+	exec(t, testserver.OpenSQL(t, url), script+`
 		CREATE USER app PASSWORD '`+testserver.SQLPassword+`';
 		GRANT SELECT ON holdfast_schema TO app;
 		GRANT SELECT, INSERT, UPDATE ON holdfast_fences TO app`)
@@ -106,4 +108,12 @@ func TestMigratedTablesNeedNoRightToCreateAndOneConnection(t *testing.T) {
 	db.SetMaxOpenConns(1)
 	ctx := fence.With(t.Context(), fence.Token{Name: "x", Fence: 1})
 	require.NoError(t, sqlfence.New(db).Do(ctx, func(*sql.Tx) error { return nil }))
+}
+
+func TestDDLRefusesAnUnknownDialect(t *testing.T) {
+	for _, d := range []sqlfence.Dialect{0, sqlfence.SQLite + 1} {
+		script, err := sqlfence.DDL(d)
+		require.ErrorContains(t, err, "use Postgres, MySQL or SQLite")
+		require.Empty(t, script)
+	}
 }

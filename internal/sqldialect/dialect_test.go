@@ -50,7 +50,9 @@ func TestFragmentsMeanTheSameEverywhere(t *testing.T) {
 		_, err := db.Exec("DELETE FROM things")
 		require.True(t, sqldialect.NoTable(err), err)
 		require.False(t, sqldialect.Transient(err))
-		for statement := range strings.SplitSeq(strings.TrimSpace(things.DDL(d)), ";\n") {
+		script, err := things.DDL(d)
+		require.NoError(t, err)
+		for statement := range strings.SplitSeq(strings.TrimSpace(script), ";\n") {
 			_, err := db.Exec(statement)
 			require.NoError(t, err)
 		}

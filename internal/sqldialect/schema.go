@@ -25,7 +25,12 @@ type Schema struct {
 const creationLock = "7525352680829580148"
 
 // DDL is the script that [Schema.Ensure] would run.
-func (s Schema) DDL(d Dialect) string { return strings.Join(s.script(d), ";\n\n") + ";\n" }
+func (s Schema) DDL(d Dialect) (string, error) {
+	if d < Postgres || d > SQLite {
+		return "", fmt.Errorf("holdfast: no SQL dialect has the number %d: use Postgres, MySQL or SQLite", d)
+	}
+	return strings.Join(s.script(d), ";\n\n") + ";\n", nil
+}
 
 // script records the version last, since MySQL commits each CREATE by itself.
 func (s Schema) script(d Dialect) []string {
