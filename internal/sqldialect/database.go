@@ -12,16 +12,13 @@ import (
 type Database struct {
 	*sql.DB
 	schema    Schema
-	vet       Vet
+	vet       func(context.Context, Querier, Dialect) error
 	preparing chan struct{}
 	dialect   atomic.Int32
 }
 
-// Vet may refuse a database before any table is made in it.
-type Vet func(context.Context, Querier, Dialect) error
-
-// NewDatabase does no I/O. vet may be nil.
-func NewDatabase(db *sql.DB, schema Schema, vet Vet) *Database {
+// NewDatabase does no I/O. vet, unless nil, may refuse a database before any table is made in it.
+func NewDatabase(db *sql.DB, schema Schema, vet func(context.Context, Querier, Dialect) error) *Database {
 	return &Database{DB: db, schema: schema, vet: vet, preparing: make(chan struct{}, 1)}
 }
 
@@ -73,19 +70,4 @@ func (b *Database) prepare(ctx context.Context) (Dialect, error) {
 		}
 	}
 	return d, b.schema.Ensure(ctx, b.DB, d)
-}
-
-// Each runs a query and calls scan for each of its rows.
-func Each(ctx context.Context, db Reader, query string, args []any, scan func(*sql.Rows) error) error {
-	rows, err := db.QueryContext(ctx, query, args...)
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	for rows.Next() {
-		if err := scan(rows); err != nil {
-			return err
-		}
-	}
-	return rows.Err()
 }

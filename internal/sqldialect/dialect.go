@@ -20,18 +20,6 @@ const (
 	SQLite
 )
 
-// Reader runs queries.
-type Reader interface {
-	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
-}
-
-// Querier is a *sql.DB, *sql.Conn or *sql.Tx.
-type Querier interface {
-	Reader
-	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
-	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
-}
-
 // Detect asks the database what it is, since a driver's type says nothing once
 // it is wrapped for tracing. It does no harm to an open transaction.
 func Detect(ctx context.Context, db Querier) (Dialect, error) {
@@ -112,6 +100,15 @@ func (d Dialect) Text(size int) string {
 
 // TableOptions ends a CREATE TABLE, so that the table has transactions.
 func (d Dialect) TableOptions() string { return d.Pick("", " ENGINE=InnoDB ROW_FORMAT=DYNAMIC", "") }
+
+// ReadCommitted is the isolation level at which each statement sees all that
+// was committed before it, and MySQL locks no gaps.
+func (d Dialect) ReadCommitted() sql.IsolationLevel {
+	if d == SQLite {
+		return sql.LevelDefault
+	}
+	return sql.LevelReadCommitted
+}
 
 // ForUpdate ends a SELECT that locks its rows. SQLite locks the whole database
 // at a transaction's first write instead.

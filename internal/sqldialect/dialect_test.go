@@ -63,7 +63,8 @@ func TestFragmentsMeanTheSameEverywhere(t *testing.T) {
 			require.NoError(t, err, "names are exact")
 		}
 		_, err = db.Exec(insert, "a", 1)
-		require.True(t, sqldialect.Duplicate(err), err)
+		require.Error(t, err)
+		require.False(t, sqldialect.Transient(err), err)
 		_, err = db.Exec(insert+d.KeepExisting("n"), "a", 9)
 		require.NoError(t, err)
 		_, err = db.Exec(insert+d.OnConflict("name")+"n = "+d.Greatest("things.n", d.Inserted("n")), "a", 7)

@@ -20,19 +20,12 @@ const (
 	final kind = iota
 	outage
 	conflict
-	duplicate
 	noTable
 )
 
-// Transient reports whether time may cure err: an outage, or a [Conflict].
+// Transient reports whether time may cure err: an outage, or a conflict with
+// another transaction.
 func Transient(err error) bool { k := classify(err); return k == outage || k == conflict }
-
-// Conflict reports whether a transaction lost to another and is worth repeating
-// at once, after a rollback: a deadlock, a serialization failure or a lock timeout.
-func Conflict(err error) bool { return classify(err) == conflict }
-
-// Duplicate reports whether a unique index refused a row.
-func Duplicate(err error) bool { return classify(err) == duplicate }
 
 // NoTable reports whether a statement named a table that does not exist.
 func NoTable(err error) bool { return classify(err) == noTable }
@@ -96,7 +89,6 @@ var messages = []struct {
 }{
 	{"database is locked", conflict},
 	{"database table is locked", conflict},
-	{"UNIQUE constraint failed", duplicate},
 	{"no such table", noTable},
 	{"invalid connection", outage},
 	{"conn closed", outage},
@@ -106,8 +98,6 @@ func postgresKind(state, text string) kind {
 	switch state {
 	case "40001", "40P01", "55P03":
 		return conflict
-	case "23505":
-		return duplicate
 	case "42P01":
 		return noTable
 	case "25006", "25P03": // a standby that may yet be promoted; a stalled transaction
@@ -128,8 +118,6 @@ func mysqlKind(number int) kind {
 	switch number {
 	case 1020, 1205, 1213: // changed since read, lock timeout, deadlock
 		return conflict
-	case 1062:
-		return duplicate
 	case 1146:
 		return noTable
 	case 1021, 1037, 1038, 1040, 1041, 1114, 1203, 1226, // out of disk, memory or connections

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 )
 
 // Schema is a set of tables. The table holdfast_schema records its version, so
@@ -87,41 +86,4 @@ func (s Schema) create(ctx context.Context, db *sql.DB, d Dialect) error {
 		}
 		return nil
 	})
-}
-
-// ReadCommitted is the isolation level at which each statement sees all that
-// was committed before it, and MySQL locks no gaps.
-func (d Dialect) ReadCommitted() sql.IsolationLevel {
-	if d == SQLite {
-		return sql.LevelDefault
-	}
-	return sql.LevelReadCommitted
-}
-
-// Transact runs f in a transaction, and commits unless f fails or panics.
-func Transact(ctx context.Context, db *sql.DB, options *sql.TxOptions, f func(*sql.Tx) error) error {
-	tx, err := db.BeginTx(ctx, options)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = tx.Rollback() }() // nothing to undo after a commit
-	if err := f(tx); err != nil {
-		return err
-	}
-	return tx.Commit()
-}
-
-// RetryConflicts calls f until its result is no [Conflict] or ctx ends.
-func RetryConflicts(ctx context.Context, f func() error) error {
-	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
-		err := f()
-		if !Conflict(err) {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return errors.Join(ctx.Err(), err)
-		case <-time.After(pause):
-		}
-	}
 }
