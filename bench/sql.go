@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/holdfast-lock/holdfast"
 	"github.com/holdfast-lock/holdfast/internal/sqldialect"
 	"github.com/holdfast-lock/holdfast/internal/sqlurl"
 	"github.com/holdfast-lock/holdfast/internal/testserver"
@@ -31,11 +32,11 @@ var sqlLoads = []lockLoad{
 
 // sqlLoads runs with durable commits.
 func (s *session) sqlLoads(url string) {
-	ours := holdfastLibrary("holdfast", func() (store.Store, func()) {
+	open := func() (store.Store, func()) {
 		db := s.openSQL(url)
 		return sqlstore.New(db), func() { _ = db.Close() }
-	})
-	libraries := []library{ours, s.leaseRow(url, deleteLease)}
+	}
+	libraries := []library{holdfastLibrary("holdfast", open), s.leaseRow(url, deleteLease)}
 	if strings.HasPrefix(url, "postgres:") {
 		// It is not the usual recipe, but shows what the same shortcut is worth to it.
 		unflushed := s.leaseRow(url, deleteLease+" RETURNING set_config('synchronous_commit', 'off', true)")
@@ -44,6 +45,15 @@ func (s *session) sqlLoads(url string) {
 	}
 	for _, load := range sqlLoads {
 		s.compareLocks(load, libraries...)
+	}
+	for _, crowd := range []int{10, 1000, 10_000} {
+		if name := fmt.Sprintf("A hand-over in a StrictOrder line of %d", crowd); s.rows.MatchString(name) {
+			sqlStore, disconnect := open()
+			client := holdfast.New(sqlStore)
+			s.printFigure(name, short(s.drainLine(client, crowd)))
+			s.check(client.Close())
+			disconnect()
+		}
 	}
 }
 
