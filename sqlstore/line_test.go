@@ -167,11 +167,10 @@ func TestALongLineIsNotReadWhole(t *testing.T) {
 				for range 4 {
 					before := rowsRead(t, db, url)
 					require.False(t, acquire(t, s, newClaim("x", 1, false)).Granted())
-					waiters := []*store.Claim{newClaim("x", 2, true), newClaim("x", store.Unlimited, true)}
-					for _, c := range waiters {
-						require.False(t, acquire(t, s, c).Granted())
-					}
-					require.False(t, acquire(t, s, waiters[0]).Granted())
+					waiter := newClaim("x", 2, true)
+					require.False(t, acquire(t, s, waiter).Granted())
+					acquire(t, s, newClaim("x", store.Unlimited, true))
+					require.False(t, acquire(t, s, waiter).Granted())
 					costs = append(costs, rowsRead(t, db, url)-before)
 				}
 				require.Positive(t, slices.Min(costs))

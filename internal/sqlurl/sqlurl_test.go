@@ -61,6 +61,23 @@ func FuzzOpenKeepsThePasswordOutOfErrors(f *testing.F) {
 	})
 }
 
+func FuzzTakeStoreParamsLeavesTheRest(f *testing.F) {
+	f.Add("sqlite:50% x.db?Table=a&poll=1s")
+	f.Add("postgres://u:p@h/db?sslmode=disable&&table=%61&x")
+	f.Fuzz(func(t *testing.T, rawURL string) {
+		rest, _, err := sqlurl.TakeStoreParams(rawURL)
+		if err != nil {
+			return
+		}
+		before, _, _ := strings.Cut(rawURL, "?")
+		require.True(t, strings.HasPrefix(rest, before))
+		again, values, err := sqlurl.TakeStoreParams(rest)
+		require.NoError(t, err)
+		require.Equal(t, rest, again)
+		require.Empty(t, values)
+	})
+}
+
 func TestSQLitePathIsLiteralAndCommitsAreDurable(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "50% of #1 é.db")
 	db := testserver.OpenSQL(t, " SQLite://"+path)
