@@ -17,7 +17,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/holdfast-lock/holdfast/internal/testserver"
@@ -52,7 +51,7 @@ type session struct {
 
 func main() {
 	log.SetFlags(0)
-	redis.SetLogger(&logging.VoidLogger{})
+	logging.Disable()
 	if err := run(); err != nil {
 		log.Fatal("bench: ", err)
 	}

@@ -76,8 +76,8 @@ func locksOutliveResharding(t *testing.T, cluster *testserver.RedisCluster) {
 	s, rival := bareStore(t, cluster.Client()), lockClient(t, cluster.Client())
 	slot := redisio.Slot("{moving}")
 	claims := []*store.Claim{
-		exclusiveClaim("a", "{moving}alone"), exclusiveClaim("b", "{moving}one reader"),
-		exclusiveClaim("c", "{moving}readers"), exclusiveClaim("d", "{moving}readers"),
+		newClaim(1, "{moving}alone", 1), newClaim(2, "{moving}one reader", 1),
+		newClaim(3, "{moving}readers", 1), newClaim(4, "{moving}readers", 1),
 	}
 	for _, claim := range claims[1:] {
 		claim.Limit = store.Unlimited

@@ -3,7 +3,6 @@ package redisstore_test
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"net"
 	"sync"
 	"testing"
@@ -16,7 +15,6 @@ import (
 	"github.com/holdfast-lock/holdfast/internal/faultproxy"
 	"github.com/holdfast-lock/holdfast/internal/testserver"
 	"github.com/holdfast-lock/holdfast/redisstore"
-	"github.com/holdfast-lock/holdfast/store"
 	"github.com/holdfast-lock/holdfast/store/storetest"
 )
 
@@ -67,20 +65,6 @@ func TestStoreOnSentinel(t *testing.T) {
 		options.Dialer = dial
 		return redis.NewFailoverClient(options)
 	})
-}
-
-func lockClient(t *testing.T, rdb redis.UniversalClient, options ...redisstore.Option) *holdfast.Client {
-	client := holdfast.New(redisstore.New(rdb, options...), holdfast.Logger(slog.New(slog.DiscardHandler)))
-	t.Cleanup(func() { _ = client.Close() }) // its server may be gone
-	return client
-}
-
-// lockPatiently waits through an outage, but not for ever.
-func lockPatiently(t *testing.T, client *holdfast.Client, name string, options ...holdfast.Option) *holdfast.Lease {
-	t.Helper()
-	lease, err := client.Lock(t.Context(), name, append(options, holdfast.Wait(time.Minute))...)
-	require.NoError(t, err)
-	return lease
 }
 
 // requireHeld tries name until the store can say that it is busy.
@@ -184,34 +168,12 @@ func TestServerWithoutWait(t *testing.T) {
 	lockPatiently(t, lockClient(t, rdb, redisstore.Replicas(0)), "name")
 }
 
-// bareStore lets a test make each request itself.
-func bareStore(t *testing.T, rdb redis.UniversalClient) store.Store {
-	s := redisstore.New(rdb)
-	s.Attach(store.Hooks{Logger: slog.New(slog.DiscardHandler), Batch: func(int) {}})
-	t.Cleanup(func() { require.NoError(t, s.Close()) })
-	return s
-}
-
-func exclusiveClaim(id, name string) *store.Claim {
-	return &store.Claim{Name: name, ID: id + "0123456789abcdef0123456789abcde", Terms: store.Terms{Limit: 1, TTL: time.Minute}}
-}
-
-// acquireAnswered repeats an acquire for as long as replicas are merely late.
-func acquireAnswered(t *testing.T, s store.Store, claim *store.Claim) (state store.State) {
-	t.Helper()
-	testserver.Await(t, "an answer", func() (err error) {
-		state, err = s.Acquire(t.Context(), claim)
-		return err
-	})
-	return state
-}
-
 // From Redis 7.2, a WAIT after a request that wrote nothing passes at once.
 func TestNothingIsGrantedOrRenewedPastAHungReplica(t *testing.T) {
 	t.Parallel()
 	group := testserver.Replicated(t, 1)
 	holder, waiter := bareStore(t, group.Primary.Client()), bareStore(t, group.Primary.Client())
-	held, renewed, next := exclusiveClaim("a", "name"), exclusiveClaim("b", "renewed"), exclusiveClaim("c", "name")
+	held, renewed, next := newClaim(1, "name", 1), newClaim(2, "renewed", 1), newClaim(3, "name", 1)
 	next.Queue, next.Wake = true, func() {}
 	require.True(t, acquireAnswered(t, holder, held).Granted())
 	require.True(t, acquireAnswered(t, holder, renewed).Granted())
@@ -255,13 +217,13 @@ func TestReleaseDoesNotQueueBehindWait(t *testing.T) {
 	group := testserver.Replicated(t, 1)
 	proxy := faultproxy.Start(t, group.Primary.Addr)
 	s := bareStore(t, testserver.RedisClient(t, &redis.Options{Addr: proxy.Addr, PoolSize: 1, ReadTimeout: time.Minute}))
-	held := exclusiveClaim("a", "held")
+	held := newClaim(1, "held", 1)
 	require.True(t, acquireAnswered(t, s, held).Granted())
 
 	// The trap stands in for a WAIT that never ends.
 	trap := proxy.DelayRequest("\r\nwait\r\n")
 	var acquiring sync.WaitGroup
-	acquiring.Go(func() { _, _ = s.Acquire(t.Context(), exclusiveClaim("b", "other")) })
+	acquiring.Go(func() { _, _ = s.Acquire(t.Context(), newClaim(2, "other", 1)) })
 	<-trap.Sprung()
 	group.Replicas[0].Freeze()
 	waits := func() string {
@@ -280,7 +242,7 @@ func TestNoGrantNearEviction(t *testing.T) {
 	t.Parallel()
 	node := testserver.Replicated(t, 0, "--maxmemory-policy", "volatile-lru").Primary
 	rdb := node.Client()
-	s, held := bareStore(t, rdb), exclusiveClaim("a", "held")
+	s, held := bareStore(t, rdb), newClaim(1, "held", 1)
 	require.True(t, acquireAnswered(t, s, held).Granted())
 	node.Do("setrange", "ballast", 64<<20, "x")
 	used, err := rdb.Eval(t.Context(), "return redis.call('INFO', 'memory'):match('used_memory:(%d+)')", nil).Int64()

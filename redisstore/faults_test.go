@@ -5,7 +5,6 @@ import (
 	"errors"
 	"math/rand/v2"
 	"strconv"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -18,81 +17,6 @@ import (
 	"github.com/holdfast-lock/holdfast/internal/faultproxy"
 	"github.com/holdfast-lock/holdfast/internal/testserver"
 )
-
-// scene is a server, a client that reaches it through a proxy, and a rival that
-// does not. The scripts are loaded.
-type scene struct {
-	*testing.T
-	ctx           context.Context
-	server        *testserver.RedisServer
-	admin         *redis.Client
-	proxy         *faultproxy.Proxy
-	client, rival *holdfast.Client
-}
-
-func newScene(t *testing.T) scene {
-	t.Parallel()
-	server := testserver.Redis(t)
-	s := scene{T: t, ctx: t.Context(), server: server, admin: server.Client(), proxy: faultproxy.Start(t, server.Addr)}
-	s.client = lockClient(t, testserver.RedisClient(t, &redis.Options{Addr: s.proxy.Addr}))
-	s.rival = lockClient(t, server.Client())
-	require.NoError(t, lockPatiently(t, s.client, "warm-up").Unlock(s.ctx))
-	return s
-}
-
-func (s scene) await(what string, condition func() bool) {
-	s.Helper()
-	testserver.Await(s, what, func() error {
-		if !condition() {
-			return errors.New("not yet")
-		}
-		return nil
-	})
-}
-
-func (s scene) awaitWaiters(count int) {
-	s.Helper()
-	s.await("the waiters", func() bool {
-		entry, err := s.rival.Inspect(s.ctx, "x")
-		return err == nil && len(entry.Waiters) == count
-	})
-}
-
-// enqueue starts a Lock of "x" and returns once it is the last of that many waiters.
-func (s scene) enqueue(client *holdfast.Client, waiters int, options ...holdfast.Option) <-chan *holdfast.Lease {
-	granted := make(chan *holdfast.Lease, 1)
-	go func() {
-		lease, _ := client.Lock(s.ctx, "x", options...) // nil if the test ends first
-		granted <- lease
-	}()
-	s.awaitWaiters(waiters)
-	return granted
-}
-
-func (s scene) requireFree(name string) {
-	s.Helper()
-	lease, err := s.rival.TryLock(s.ctx, name)
-	require.NoError(s, err)
-	require.NoError(s, lease.Unlock(s.ctx))
-}
-
-// keys returns every key but the fence counter.
-func (s scene) keys() (keys []string) {
-	for _, key := range s.admin.Keys(s.ctx, "*").Val() {
-		if key != "lock:\xfffence" {
-			keys = append(keys, key)
-		}
-	}
-	return keys
-}
-
-// calls returns how often the server has run a command.
-func (s scene) calls(command string) int {
-	stats := s.admin.InfoMap(s.ctx, "commandstats").Item("Commandstats", "cmdstat_"+command)
-	count, _, _ := strings.Cut(strings.TrimPrefix(stats, "calls="), ",")
-	n, _ := strconv.Atoi(count)
-	return n
-}
 
 func TestLostReplyToAnAcquireMakesOneHold(t *testing.T) {
 	s := newScene(t)
@@ -253,7 +177,7 @@ func TestChurnUnderFaultsLeavesNothingBehind(t *testing.T) {
 
 func TestReplicaThatLacksTheKeyProvesNoLoss(t *testing.T) {
 	s := newScene(t)
-	st, claim := bareStore(t, s.admin), newClaim(1, 1)
+	st, claim := bareStore(t, s.admin), newClaim(1, "x", 1)
 	require.True(t, acquireAnswered(t, st, claim).Granted())
 	require.NoError(t, s.admin.FlushAll(s.ctx).Err())
 	require.NoError(t, s.admin.Do(s.ctx, "replicaof", "127.0.0.1", testserver.FreePort(t)).Err())

@@ -24,12 +24,8 @@ type handOver struct {
 	woken                    chan struct{}
 }
 
-func newClaim(id int, limit int) *store.Claim {
-	return &store.Claim{Name: "x", ID: fmt.Sprintf("%032x", id), Terms: store.Terms{Limit: limit, TTL: time.Minute}}
-}
-
 func newHandOver(t *testing.T, ttl time.Duration) handOver {
-	h := handOver{scene: newScene(t), holder: newClaim(1, 1), waiter: newClaim(2, 1), woken: make(chan struct{}, 100)}
+	h := handOver{scene: newScene(t), holder: newClaim(1, "x", 1), waiter: newClaim(2, "x", 1), woken: make(chan struct{}, 100)}
 	h.holderStore = bareStore(t, h.server.Client())
 	h.waiterStore = bareStore(t, testserver.RedisClient(t, &redis.Options{Addr: h.proxy.Addr}))
 	h.waiter.TTL, h.waiter.Queue, h.waiter.Wake = ttl, true, func() { h.woken <- struct{}{} }
@@ -61,7 +57,7 @@ func TestLateHandOverMessageIsNoGrant(t *testing.T) {
 			trap := h.proxy.DelayFromServer(h.waiter.ID)
 			require.NoError(t, h.holderStore.Release(h.ctx, h.holder, 0))
 			<-trap.Sprung()
-			h.await("the unconfirmed grant to expire", func() bool { return acquireAnswered(t, h.holderStore, newClaim(3, 1)).Granted() })
+			h.await("the unconfirmed grant to expire", func() bool { return acquireAnswered(t, h.holderStore, newClaim(3, "x", 1)).Granted() })
 			if askAgain {
 				require.False(t, h.ask().Granted())
 			}
@@ -75,7 +71,7 @@ func TestLateHandOverMessageIsNoGrant(t *testing.T) {
 func TestFreeNameGoesToTheHeadOfItsLine(t *testing.T) {
 	h := newHandOver(t, time.Minute)
 	require.NoError(t, h.admin.Del(h.ctx, "lock:x").Err()) // as if the holder had died
-	require.False(t, acquireAnswered(t, h.holderStore, newClaim(3, 1)).Granted())
+	require.False(t, acquireAnswered(t, h.holderStore, newClaim(3, "x", 1)).Granted())
 	require.True(t, h.ask().Granted())
 }
 
@@ -187,11 +183,11 @@ func TestLongLineOfReadersIsAdmittedInSteps(t *testing.T) {
 
 func TestEachWokenReaderWakesMore(t *testing.T) {
 	s := newScene(t)
-	st, writer := bareStore(t, s.admin), newClaim(0, 1)
+	st, writer := bareStore(t, s.admin), newClaim(0, "x", 1)
 	require.True(t, acquireAnswered(t, st, writer).Granted())
 	readers := make([]*store.Claim, 200)
 	for i := range readers {
-		readers[i] = newClaim(i+1, store.Unlimited)
+		readers[i] = newClaim(i+1, "x", store.Unlimited)
 		readers[i].Queue, readers[i].Wake = true, func() {}
 		require.False(t, acquireAnswered(t, st, readers[i]).Granted())
 	}

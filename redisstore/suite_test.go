@@ -1,10 +1,10 @@
 package redisstore_test
 
 import (
-	"context"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
@@ -14,12 +14,8 @@ import (
 	"github.com/holdfast-lock/holdfast/store/storetest"
 )
 
-type silentLog struct{}
-
-func (silentLog) Printf(context.Context, string, ...any) {}
-
 func TestMain(m *testing.M) {
-	redis.SetLogger(silentLog{})
+	logging.Disable()
 	goleak.VerifyTestMain(m)
 }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
@@ -18,12 +19,8 @@ import (
 	"github.com/holdfast-lock/holdfast/store"
 )
 
-type silentLog struct{}
-
-func (silentLog) Printf(context.Context, string, ...any) {}
-
 func TestMain(m *testing.M) {
-	redis.SetLogger(silentLog{})
+	logging.Disable()
 	goleak.VerifyTestMain(m)
 }
 

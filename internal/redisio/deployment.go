@@ -43,11 +43,11 @@ type Deployment struct {
 
 	// replicates is set for good by the first sign of a replica. From then on
 	// every durable batch counts them.
-	replicates atomic.Bool
-	terms      atomic.Int64
-	sole       *server     // outside Cluster, the only server
-	slotsRead  atomic.Bool // the cluster client can route without I/O
-	servers    sync.Map    // in a Cluster, by address
+	replicates   atomic.Bool
+	primariesMet atomic.Int64
+	sole         *server     // outside Cluster, the only server
+	slotsRead    atomic.Bool // the cluster client can route without I/O
+	servers      sync.Map    // in a Cluster, by address
 
 	mu      sync.Mutex // orders cancel with additions to what follows
 	ctx     context.Context
@@ -123,8 +123,8 @@ func (d *Deployment) Replicated(ctx context.Context, key string) bool {
 	return err != nil || s.replicated()
 }
 
-// Terms returns a number that rises whenever a durable call meets a new primary.
-func (d *Deployment) Terms() int64 { return d.terms.Load() }
+// PrimariesMet returns a number that rises whenever a durable call meets a new primary.
+func (d *Deployment) PrimariesMet() int64 { return d.primariesMet.Load() }
 
 // Run sends one script to the server that owns its first key, and returns when
 // ctx ends. With durable set it also waits for the replicas.

@@ -29,10 +29,15 @@ func Classify(err error) error {
 		return err
 	}
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	if untrusted || errors.Is(err, redis.ErrClosed) || isReply(err) && !isPassing(err.Error()) {
+	final := untrusted || errors.Is(err, redis.ErrClosed) || isReply(err) && !isPassing(err.Error())
+	switch {
+	case !final:
+		return store.Unavailable(err)
+	case strings.HasPrefix(err.Error(), "redis: "):
+		return err
+	default:
 		return fmt.Errorf("redis: %w", err)
 	}
-	return store.Unavailable(err)
 }
 
 // ScriptError is [Classify] for an error that a script caught and returned as text.

@@ -100,7 +100,7 @@ func (c check) readReplicas(found *status) (obstacle error) {
 	}
 	c.server.replicaSince.Store(&seenAsPrimary)
 	if counted.term != c.last.term {
-		d.terms.Add(1)
+		d.primariesMet.Add(1)
 	}
 	found.census, found.needed = counted, counted.needed
 	if d.policy.Replicas != nil {

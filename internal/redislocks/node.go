@@ -118,7 +118,7 @@ func (n *Node) Acquire(ctx context.Context, c *store.Claim) (store.State, error)
 	}
 	o := n.newOp(c, verbAcquire, milliseconds(max(c.TTL, c.Keep)), place)
 	inFlight, err := n.acquires.Do(ctx, o)
-	n.reprise.notice(n.deployment.Terms())
+	n.reprise.notice(n.deployment.PrimariesMet())
 	switch {
 	case inFlight != nil:
 		n.claims.unanswered(c, o, inFlight)

@@ -34,7 +34,7 @@ func (n *Node) Renew(ctx context.Context, c *store.Claim, ttl, keep time.Duratio
 	if _, err := n.renewals.Do(ctx, r); err != nil {
 		return store.State{}, err
 	}
-	n.reprise.notice(n.deployment.Terms())
+	n.reprise.notice(n.deployment.PrimariesMet())
 	if r.result.Err != nil {
 		return store.State{}, r.result.Err
 	}

@@ -15,11 +15,11 @@ const repriseSize = 1024
 // reprise sends the latest releases again after a failover. Releases wait for no
 // replica, and one that is lost would keep its name taken for the rest of the TTL.
 type reprise struct {
-	lane    *redisio.Lane[*op]
-	terms   atomic.Int64 // the count of terms at the last reprise
-	ctx     context.Context
-	cancel  context.CancelFunc
-	sending sync.WaitGroup
+	lane      *redisio.Lane[*op]
+	primaries atomic.Int64 // how many had been met at the last reprise
+	ctx       context.Context
+	cancel    context.CancelFunc
+	sending   sync.WaitGroup
 
 	mu     sync.Mutex
 	latest []*op // a ring, once it is full
@@ -46,9 +46,9 @@ func (r *reprise) remember(release *op) {
 	r.latest[r.oldest], r.oldest = release, (r.oldest+1)%repriseSize
 }
 
-// notice starts a reprise if the deployment's count of terms has changed.
-func (r *reprise) notice(terms int64) {
-	if r.terms.Load() == terms || r.terms.Swap(terms) == terms {
+// notice starts a reprise if the deployment has met a new primary.
+func (r *reprise) notice(primaries int64) {
+	if r.primaries.Load() == primaries || r.primaries.Swap(primaries) == primaries {
 		return
 	}
 	r.mu.Lock()
