@@ -31,7 +31,7 @@ func runBatch(t *testing.T, n *Node, ops []*op) {
 // The short cuts of batch.lua must not show: a batch ends as its operations would
 // one at a time, and no fence of a name is given twice.
 func TestBatchMatchesItsOperationsOneByOne(t *testing.T) {
-	const seed, rounds, names = 11, 120, 8
+	const seed, rounds, names = 11, 300, 16
 	client := testserver.Redis(t).Client()
 	batched, single := newTestNode(t, client, "batched:"), newTestNode(t, client, "single:")
 	random := rand.New(rand.NewPCG(seed, seed))
@@ -40,7 +40,7 @@ func TestBatchMatchesItsOperationsOneByOne(t *testing.T) {
 	reserved := map[string]int64{}
 	for round := range rounds {
 		var ops []*op
-		twins, names := map[*op]*op{}, 1+random.IntN(names)
+		twins, inUse := map[*op]*op{}, 1+random.IntN(names)
 		add := func(c *store.Claim, v verb, a, b time.Duration) {
 			o := batched.newOp(c, v, milliseconds(a), milliseconds(b))
 			ops, twins[o] = append(ops, o), single.newOp(c, v, o.a, o.b)
@@ -54,7 +54,7 @@ func TestBatchMatchesItsOperationsOneByOne(t *testing.T) {
 		claims = claims[:staying]
 		for i := range 1 + random.IntN(10) {
 			c := &store.Claim{
-				Name: fmt.Sprint(random.IntN(names)), ID: fmt.Sprintf("%016x%016x", round, i),
+				Name: fmt.Sprint(random.IntN(inUse)), ID: fmt.Sprintf("%016x%016x", round, i),
 				Terms: store.Terms{Limit: limits[random.IntN(len(limits))], TTL: time.Hour},
 			}
 			claims = append(claims, c)
@@ -62,12 +62,15 @@ func TestBatchMatchesItsOperationsOneByOne(t *testing.T) {
 		}
 
 		runBatch(t, batched, ops)
+		counter, err := client.Get(t.Context(), ops[0].counter).Int64()
+		require.NoError(t, err)
 		for _, o := range ops {
 			runBatch(t, single, []*op{twins[o]})
 			require.Equal(t, twins[o].status, o.status, "round %d: %s of %s", round, verbNames[o.verb], o.id)
 			if o.status == statusGranted {
 				require.Greater(t, o.x, reserved[o.lock], "round %d", round)
 				reserved[o.lock] = o.x + o.y
+				require.GreaterOrEqual(t, counter, reserved[o.lock], "round %d", round)
 			}
 		}
 		for name := range names {
