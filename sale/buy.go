@@ -73,6 +73,9 @@ type buying struct {
 }
 
 func (b *buying) attempt(ctx context.Context, l *listing) (Order, error) {
+	if err := b.shop.vet(ctx, l); err != nil {
+		return Order{}, err
+	}
 	p, segmented := b.purchase, len(l.segments) > 1
 	p.segment = l.segmentOf(p.buyer)
 	// A proof of scarcity counts only if it comes before the look for the key,

@@ -88,6 +88,9 @@ func (s *Shop) Consume(ctx context.Context, group string, handler Handler, optio
 				})
 			}
 		}
+		if err == nil {
+			c.report(ctx, "telling the archive of deleted sales", "", s.reportDeletions(ctx))
+		}
 		if s.observer != nil && err == nil && round%2 == 0 {
 			c.observeBacklog(ctx, ids)
 		}
@@ -152,7 +155,9 @@ func (c *consumer) follow(ctx context.Context, id string) {
 	for pause := time.Duration(0); sleep(ctx, pause) == nil; {
 		var d delivery
 		err := c.shop.withSale(ctx, id, func(l *listing) (err error) {
-			d, err = c.read(ctx, l)
+			if err = c.shop.vet(ctx, l); err == nil {
+				d, err = c.read(ctx, l)
+			}
 			return err
 		})
 		if errors.Is(err, ErrUnknownSale) {

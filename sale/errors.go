@@ -37,8 +37,8 @@ var (
 	ErrUnsettled error = &refusal{"unsettled", "the sale is not settled", nil}
 	// ErrInvalid means that an argument or option is bad. The message says which.
 	ErrInvalid error = &refusal{"invalid", "invalid input", holdfast.ErrInvalid}
-	// ErrDamaged means that Redis has lost part of the sale. See [Shop.Restore].
-	ErrDamaged error = &refusal{"damaged", "part of the sale is missing from Redis; rebuild or delete it", nil}
+	// ErrDamaged means that Redis has lost the sale, or part of it. See [Shop.Restore].
+	ErrDamaged error = &refusal{"damaged", "all or part of the sale is missing from Redis; rebuild it", nil}
 )
 
 var (

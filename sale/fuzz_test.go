@@ -48,7 +48,7 @@ func FuzzOrderID(f *testing.F) {
 func FuzzScriptReplies(f *testing.F) {
 	const record = "h,1800000000000,5,900000,2,abcdef,u,1\t{\"a\":\t1}"
 	for _, seed := range []string{
-		"1800000000000|0|0|0", "1800000000000|0|1|10", "1800000000000|0|0|1|1|" + record, record, "0|1-0|1|" + someToken + "\x00" + record,
+		"1800000000000|0|0|0", "1800000000000|0|1|11", "1800000000000|0|0|1|1|" + record, record, "0|1-0|1|" + someToken + "\x00" + record,
 		"0|1-0|1|+k\x005", "stage|ready|segments|2|sent:1|5|done:g|1", "stage|ready|segments|-1", "format|2", "",
 	} {
 		f.Add(seed)

@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"sync/atomic"
 
-	"github.com/holdfast-lock/holdfast/internal/redisio"
+	"golang.org/x/sync/singleflight"
 )
 
 // The stages of a home segment. Only a ready sale can be used.
@@ -25,6 +23,9 @@ type listing struct {
 	segments []*segment
 	// scarcity is the latest proof that few units are free, if there are several segments.
 	scarcity atomic.Pointer[scarcity]
+	// vetted is set once the archive has answered. See [Shop.Guard].
+	vetted  atomic.Bool
+	vetting singleflight.Group
 }
 
 func (s *Shop) newListing(info Info, epoch string) *listing {
@@ -67,6 +68,7 @@ func (s *Shop) lookUp(ctx context.Context, id string) (*listing, error) {
 	}
 	l := s.newListing(home.info, home.epoch)
 	l.home().evicting.Store(home.evicting)
+	l.vetted.Store(home.archive == archiveAnswered)
 	if known, loaded := s.listings.LoadOrStore(id, l); loaded && known.(*listing).home().epoch == home.epoch {
 		return known.(*listing), nil
 	}
@@ -97,56 +99,4 @@ func (s *Shop) withSale(ctx context.Context, id string, f func(*listing) error) 
 		}
 		return err
 	})
-}
-
-// catalogKey has a byte that no lock name has, since locks may share the prefix.
-const catalogKey = "\xffsales"
-
-// catalogScript runs one set command on the key that lists the sales.
-var catalogScript = redisio.NewScript(`return redis.call(ARGV[1], KEYS[1], unpack(ARGV, 2))`)
-
-func (s *Shop) catalog(ctx context.Context, args ...any) redisio.Result {
-	call := catalogScript.Call(1 + len(args))
-	call.Key(new(s.policy.Prefix + catalogKey))
-	call.Args(args...)
-	return s.redis.Run(ctx, call, true)
-}
-
-// enlist runs SADD or SREM for a sale. The member includes the incarnation, so
-// that a late removal cannot hide a newer sale from the workers.
-func (s *Shop) enlist(ctx context.Context, command string, info Info) error {
-	_, err := replyOf[int64](s.catalog(ctx, command, info.Incarnation+" "+info.ID))
-	return err
-}
-
-// Sales returns the ids of the sales, sorted.
-func (s *Shop) Sales(ctx context.Context) ([]string, error) {
-	var ids []string
-	err := s.persist(ctx, func() (err error) {
-		ids, err = textsOf(s.catalog(ctx, "SMEMBERS"))
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	for i, member := range ids {
-		_, ids[i], _ = strings.Cut(member, " ")
-	}
-	slices.Sort(ids)
-	for id := range s.listings.Range {
-		if at, listed := slices.BinarySearch(ids, id.(string)); !listed && s.relist(ctx, id.(string)) {
-			ids = slices.Insert(ids, at, id.(string))
-		}
-	}
-	return slices.Compact(ids), nil
-}
-
-// relist deals with a sale that the shop has used and the catalog lacks. Either it
-// was deleted, or the catalog was lost and workers would never find it.
-func (s *Shop) relist(ctx context.Context, id string) bool {
-	l, err := s.lookUp(ctx, id)
-	if errors.Is(err, ErrUnknownSale) {
-		s.listings.Delete(id)
-	}
-	return err == nil && s.enlist(ctx, "SADD", l.Info) == nil
 }

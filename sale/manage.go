@@ -5,16 +5,27 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 )
 
 // Create starts a sale. Repeating it changes nothing and never adds stock; if the
-// sale exists with other settings, the error matches [ErrExists].
+// sale exists with other settings, the error matches [ErrExists]. If Redis has lost
+// a sale with this id, only a shop with a [Shop.Guard] can tell: [ErrDamaged].
 func (s *Shop) Create(ctx context.Context, spec Spec) error {
 	spec, err := spec.normalized()
 	if err != nil {
 		return err
 	}
+	if err := s.create(ctx, spec); err != nil || s.archive.Load() == nil {
+		return err
+	}
+	status, err := s.vettedStatus(ctx, spec.ID)
+	if err == nil && status.Phase == Barred {
+		return errBarred
+	}
+	return err
+}
+
+func (s *Shop) create(ctx context.Context, spec Spec) error {
 	return s.persist(ctx, func() error {
 		home, err := s.tallyHome(ctx, spec.ID)
 		switch {
@@ -32,11 +43,13 @@ func (s *Shop) Create(ctx context.Context, spec Spec) error {
 			return ErrDamaged
 		case home.stage == stageDeleting:
 			return fmt.Errorf("%w: its deletion has not finished; delete it again", ErrExists)
+		case home.gate == string(Barred):
+			return errBarred
 		case home.info.Spec != spec:
 			return fmt.Errorf("%w with %s", ErrExists, home.info.differences(spec))
 		case home.stage == stageReady:
 			// A segment that is missing now was lost, and filling it would oversell.
-			return s.enlist(ctx, "SADD", home.info)
+			return catalog.add(ctx, s, home.info)
 		default:
 			return s.finishCreating(ctx, s.newListing(home.info, home.epoch))
 		}
@@ -51,7 +64,7 @@ func (s *Shop) finishCreating(ctx context.Context, l *listing) error {
 	if err != nil {
 		return err
 	}
-	if err := s.enlist(ctx, "SADD", l.Info); err != nil {
+	if err := catalog.add(ctx, s, l.Info); err != nil {
 		return err
 	}
 	_, err = s.count(ctx, l.home(), setScript, "stage", stageCreating, "stage", stageReady)
@@ -126,103 +139,21 @@ func (s *Shop) setGate(ctx context.Context, id string, gate Phase) error {
 				return err
 			}
 		}
-		return each(l.segments, func(_ int, g *segment) error {
-			set, err := s.count(ctx, g, setScript, "gate", string(Open+" "+Paused), "gate", string(gate))
-			if err == nil && set == 0 && gate != Ended {
-				return ErrEnded
-			}
-			return err
-		})
+		return s.moveGates(ctx, l, gate)
 	})
 }
 
-// Delete ends a sale and removes it from Redis, with its orders and keys. It fails
-// with [ErrUnsettled] while units are held or events have not been consumed.
-func (s *Shop) Delete(ctx context.Context, id string) error {
-	// The first check spares a running sale; the second sees what slipped in before the end.
-	err := s.checkSettled(ctx, id)
-	if err == nil {
-		err = s.End(ctx, id)
-	}
-	if err == nil {
-		err = s.checkSettled(ctx, id)
-	}
-	switch {
-	case errors.Is(err, ErrUnknownSale):
-		return s.discard(ctx, id, false) // an earlier Create or Delete may have been cut short
-	case err != nil:
-		return err
-	default:
-		return s.Discard(ctx, id)
-	}
-}
-
-func (s *Shop) checkSettled(ctx context.Context, id string) error {
-	status, err := s.Status(ctx, id)
-	if err == nil && status.Held+status.Backlog+status.Parked > 0 {
-		return fmt.Errorf("%w: %d units are held, %d events are waiting for a worker and %d are parked",
-			ErrUnsettled, status.Held, status.Backlog, status.Parked)
-	}
-	return err
-}
-
-// Discard is Delete without the checks: orders that no worker has stored are lost.
-// It also removes what is left of a damaged sale.
-func (s *Shop) Discard(ctx context.Context, id string) error { return s.discard(ctx, id, true) }
-
-func (s *Shop) discard(ctx context.Context, id string, evenIfDamaged bool) error {
-	defer s.listings.Delete(id)
-	existed := false
-	err := s.persist(ctx, func() error {
-		tallies, err := s.remains(ctx, id)
-		if err != nil {
+// moveGates changes the segments that are open or paused. The others stay shut for good.
+func (s *Shop) moveGates(ctx context.Context, l *listing, gate Phase) error {
+	return each(l.segments, func(_ int, g *segment) error {
+		set, err := s.count(ctx, g, setScript, "gate", string(Open+" "+Paused), "gate", string(gate))
+		if err != nil || set == 1 || gate == Ended || gate == Barred {
 			return err
 		}
-		home := tallies[0]
-		if !evenIfDamaged && home.stage != stageDeleting && tallies.events() > 0 {
-			return ErrDamaged
+		t, err := s.tally(ctx, g)
+		if err == nil && t.gate == string(Barred) {
+			return errBarred
 		}
-		if home.stage == stageReady {
-			g := s.segment(id, 0, "", home.epoch)
-			if _, err := s.count(ctx, g, setScript, "stage", stageReady, "stage", stageDeleting); errors.Is(err, errStale) {
-				return errAgain
-			} else if err != nil {
-				return err
-			}
-		}
-		// The home goes last, so that a deletion that is cut short can be found and finished.
-		for i, t := range slices.Backward(tallies) {
-			if t.keys == 0 {
-				continue
-			}
-			existed = true
-			if err := s.enlist(ctx, "SREM", t.info); err != nil {
-				return err
-			}
-			if _, err := s.count(ctx, s.segment(id, i, "", t.epoch), removeScript); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-	if err == nil && !existed {
-		return unknownSale(id)
-	}
-	return err
-}
-
-// remains reads every segment that a sale with this id may have, whatever each holds.
-func (s *Shop) remains(ctx context.Context, id string) (survey, error) {
-	home, err := s.tallyHome(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	tallies := make(survey, MaxSegments)
-	if home.stage == stageReady {
-		tallies = tallies[:home.info.Segments]
-	}
-	return tallies, each(tallies, func(i int, _ *tally) (err error) {
-		tallies[i], err = s.tally(ctx, s.segment(id, i, "", ""))
-		return err
+		return cmp.Or(err, ErrEnded)
 	})
 }

@@ -64,10 +64,10 @@ var errEvicting = store.Unavailable(errors.New("sale: Redis is near its memory l
 var errOutdated = errors.New("sale: the purchase is from an earlier round")
 
 // verdicts is indexed by the codes of buy.lua.
-var verdicts = [...]error{nil, ErrSoldOut, ErrNotEnough, ErrLimit, ErrNotOpen, ErrPaused, ErrEnded, errEvicting, errAgain, errOutdated}
+var verdicts = [...]error{nil, ErrSoldOut, ErrNotEnough, ErrLimit, ErrNotOpen, ErrPaused, ErrEnded, errBarred, errEvicting, errAgain, errOutdated}
 
 // firstUndecided is the first code that asks for another attempt.
-const firstUndecided = 7
+const firstUndecided = 8
 
 type purchaseCodec struct{}
 

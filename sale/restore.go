@@ -33,8 +33,8 @@ type Restored struct {
 
 // Restore puts back a sale that Redis has lost, or lost part of, with its order ids
 // and keys. It leaves the sale paused, because changes that never reached the
-// snapshot are missing. It fails with [ErrExists] if the sale is whole. If it is
-// cut short, run it again.
+// snapshot are missing. It fails with [ErrExists] if the sale is whole, but replaces
+// a [Barred] one that has no orders. If it is cut short, run it again.
 func (s *Shop) Restore(ctx context.Context, snapshot Snapshot) (Restored, error) {
 	var err error
 	if snapshot.Spec, err = snapshot.normalized(); err != nil {
@@ -43,9 +43,10 @@ func (s *Shop) Restore(ctx context.Context, snapshot Snapshot) (Restored, error)
 	if !isWord(snapshot.Incarnation, incarnationLength) || snapshot.Orders == nil {
 		return Restored{}, invalid("the snapshot lacks its incarnation or its orders")
 	}
-	if _, err := s.Status(ctx, snapshot.ID); err == nil {
+	switch status, err := s.vettedStatus(ctx, snapshot.ID); {
+	case err == nil && (status.Phase != Barred || status.Incarnation == snapshot.Incarnation):
 		return Restored{}, fmt.Errorf("%w and is whole; to replace it, delete it first", ErrExists)
-	} else if !errors.Is(err, ErrUnknownSale) && !errors.Is(err, ErrDamaged) {
+	case err != nil && !errors.Is(err, ErrUnknownSale) && !errors.Is(err, ErrDamaged):
 		return Restored{}, err
 	}
 
@@ -58,7 +59,7 @@ func (s *Shop) Restore(ctx context.Context, snapshot Snapshot) (Restored, error)
 		err = s.persist(ctx, func() error { return r.open(ctx) })
 	}
 	if err == nil {
-		r.result.Status, err = s.Status(ctx, snapshot.ID)
+		r.result.Status, err = s.vettedStatus(ctx, snapshot.ID)
 	}
 	return r.result, err
 }
@@ -80,7 +81,7 @@ func (r *restoration) prepare(ctx context.Context) error {
 	for _, t := range tallies {
 		switch {
 		case t.info.Incarnation != l.Incarnation && t.orders > 0:
-			return fmt.Errorf("%w: Redis has orders of its incarnation %s", ErrExists, t.info.Incarnation)
+			return fmt.Errorf("%w: Redis has orders of its incarnation %s; let the workers store them, and delete it", ErrExists, t.info.Incarnation)
 		case t.info.Incarnation == l.Incarnation && t.intact() && t.stage != stageRestoring:
 			r.result.Survivors++
 		}
@@ -90,7 +91,15 @@ func (r *restoration) prepare(ctx context.Context) error {
 			return err
 		}
 	}
-	return nil
+	// An empty sale that was in the way has been overwritten, except where it had more segments.
+	for i, t := range tallies {
+		if t.keys > 0 && t.info.Incarnation != l.Incarnation {
+			if err := r.shop.remove(ctx, i, t); err != nil {
+				return err
+			}
+		}
+	}
+	return deletions.remove(ctx, r.shop, l.Info)
 }
 
 func (r *restoration) load(ctx context.Context, snapshot Snapshot) error {
@@ -157,7 +166,7 @@ func (r *restoration) open(ctx context.Context) error {
 	if v.phase() == Ended {
 		gate = Ended
 	}
-	if err := s.enlist(ctx, "SADD", l.Info); err != nil {
+	if err := catalog.add(ctx, s, l.Info); err != nil {
 		return err
 	}
 	for i, g := range slices.Backward(l.segments) {

@@ -32,6 +32,7 @@ var (
 	readScript    = newScript("group", "read")
 	settleScript  = newScript("group", "settle")
 	regroupScript = newScript("group", "regroup")
+	rollScript    = newScript("roll")
 )
 
 func newScript(names ...string) *redisio.Script { return redisio.NewScript(luaSource(names...)) }

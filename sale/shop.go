@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -24,6 +25,7 @@ type Shop struct {
 	moves     *redisio.Lane[*move]
 	tallies   *redisio.Lane[*tallyRequest]
 	listings  sync.Map // *listing by sale id; scripts detect one that is out of date
+	archive   atomic.Pointer[Archive]
 
 	// life ends, with the reason as its cause, once no call can succeed.
 	life context.Context

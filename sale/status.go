@@ -14,6 +14,9 @@ const (
 	Open      Phase = "open"
 	Paused    Phase = "paused"
 	Ended     Phase = "ended"
+	// Barred is a sale that was created in the place of one that Redis had lost. It
+	// never sells: see [Shop.Guard].
+	Barred Phase = "barred"
 )
 
 // Status is a sale's figures. Total = Available + Held + Sold.
@@ -32,21 +35,25 @@ type Status struct {
 }
 
 // Status expires due holds and returns the sale's figures.
-func (s *Shop) Status(ctx context.Context, id string) (Status, error) {
-	var status Status
-	err := s.withSale(ctx, id, func(l *listing) error {
-		v, err := s.survey(ctx, l)
-		// A unit can be seen both before it returns to one segment and after another sells it.
-		for returned := int64(-1); err == nil && v.free() < 0 && v.returned() != returned; {
-			returned = v.returned()
-			v, err = s.survey(ctx, l)
-		}
-		if err == nil {
-			status = v.status()
-		}
+func (s *Shop) Status(ctx context.Context, id string) (status Status, err error) {
+	err = s.withSale(ctx, id, func(l *listing) (err error) {
+		status, err = s.status(ctx, l)
 		return err
 	})
 	return status, err
+}
+
+func (s *Shop) status(ctx context.Context, l *listing) (Status, error) {
+	v, err := s.survey(ctx, l)
+	// A unit can be seen both before it returns to one segment and after another sells it.
+	for returned := int64(-1); err == nil && v.free() < 0 && v.returned() != returned; {
+		returned = v.returned()
+		v, err = s.survey(ctx, l)
+	}
+	if err != nil {
+		return Status{}, err
+	}
+	return v.status(), nil
 }
 
 func (v survey) status() Status {
@@ -85,6 +92,8 @@ func (v survey) phase() Phase {
 		return slices.ContainsFunc(v, func(t *tally) bool { return t.gate == string(phase) })
 	}
 	switch home := v[0]; {
+	case anyGate(Barred):
+		return Barred
 	case anyGate(Ended) || !home.info.Closes.IsZero() && !home.now.Before(home.info.Closes):
 		return Ended
 	case anyGate(Paused):

@@ -55,12 +55,21 @@ func saleChange(use, short string, change func(shop *sale.Shop, ctx context.Cont
 func newSaleCreateCommand() *cobra.Command {
 	var spec sale.Spec
 	segments := int64(1)
-	command := saleChange("create ID --stock N", "Start a sale; repeating it adds no stock",
-		func(shop *sale.Shop, ctx context.Context, id string) error {
-			spec.ID, spec.Segments = id, int(segments)
-			return shop.Create(ctx, spec)
-		})
-	command.Example = `  holdfast sale create phone --stock 10000 --per-buyer 1 --hold 15m --opens "2030-11-11 00:00 +08:00"`
+	command := withDatabase(withJSON(&cobra.Command{
+		Use: "create ID --stock N", Short: "Start a sale; repeating it adds no stock", Args: cobra.ExactArgs(1),
+		Long: `Start a sale; repeating it adds no stock.
+
+If Redis has lost a sale with this id, the new one is barred until you rebuild: at
+once with a database, and otherwise by "serve" before it sells anything.`,
+		Example: `  holdfast sale create phone --stock 10000 --per-buyer 1 --hold 15m --opens "2030-11-11 00:00 +08:00"`,
+		RunE: withGuardIfAny(func(command *cobra.Command, shop *sale.Shop, args []string) error {
+			spec.ID, spec.Segments = args[0], int(segments)
+			if err := shop.Create(command.Context(), spec); err != nil {
+				return err
+			}
+			return showSale(command, shop, spec.ID)
+		}),
+	}))
 	flags := command.Flags()
 	flags.Var((*decimal)(&spec.Stock), "stock", "units for sale")
 	flags.Var((*decimal)(&spec.PerBuyer), "per-buyer", "the most units for one buyer (default no limit)")
@@ -100,9 +109,9 @@ func newSaleRestockCommand() *cobra.Command {
 
 func newSaleDeleteCommand() *cobra.Command {
 	var force bool
-	command := &cobra.Command{
+	command := withDatabase(&cobra.Command{
 		Use: "delete ID", Short: "Remove a sale from Redis; its rows in SQL stay", Args: cobra.ExactArgs(1),
-		RunE: withShop(func(command *cobra.Command, shop *sale.Shop, args []string) error {
+		RunE: withGuardIfAny(func(command *cobra.Command, shop *sale.Shop, args []string) error {
 			if force {
 				return shop.Discard(command.Context(), args[0])
 			}
@@ -112,7 +121,7 @@ func newSaleDeleteCommand() *cobra.Command {
 			}
 			return err
 		}),
-	}
+	})
 	command.Flags().BoolVar(&force, "force", false, "delete although units are held or orders have not been stored")
 	return command
 }

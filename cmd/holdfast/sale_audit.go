@@ -15,18 +15,6 @@ import (
 // faultsShown keeps a table readable. JSON has them all.
 const faultsShown = 20
 
-// withOrders is withShop for a command that also needs the orders' database.
-func withOrders(run func(*cobra.Command, *sale.Shop, *sqlorders.Store, []string) error, options ...sale.Option) runFunc {
-	return withShop(func(command *cobra.Command, shop *sale.Shop, args []string) error {
-		db, err := openDatabase(command)
-		if err != nil {
-			return err
-		}
-		defer db.Close()
-		return run(command, shop, sqlorders.New(db), args)
-	}, options...)
-}
-
 func newSaleAuditCommand() *cobra.Command {
 	wait := 10 * time.Second
 	var repair bool
@@ -96,7 +84,8 @@ func newSaleRebuildCommand() *cobra.Command {
 		Use:   "rebuild ID",
 		Short: "Restore a sale from SQL after Redis has lost it",
 		Long: `Restore a sale from SQL after Redis has lost all or part of it, and say what SQL
-cannot know. The sale is left paused. A sale that is whole is never touched.`,
+cannot know. The sale is left paused. A sale that is whole is never touched,
+unless it is barred and has no orders.`,
 		Args: cobra.ExactArgs(1),
 		RunE: withOrders(func(command *cobra.Command, shop *sale.Shop, orders *sqlorders.Store, args []string) error {
 			rebuilt, err := orders.Rebuild(command.Context(), shop, args[0], incarnation)
@@ -118,6 +107,6 @@ cannot know. The sale is left paused. A sale that is whole is never touched.`,
 			})
 		}),
 	}))
-	command.Flags().StringVar(&incarnation, "incarnation", "", "which of the sales that have had this id (default the latest)")
+	command.Flags().StringVar(&incarnation, "incarnation", "", "which of the sales that have had this id (default the one that was lost)")
 	return command
 }

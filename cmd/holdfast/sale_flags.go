@@ -14,6 +14,7 @@ import (
 	"github.com/holdfast-lock/holdfast/internal/redisurl"
 	"github.com/holdfast-lock/holdfast/internal/sqlurl"
 	"github.com/holdfast-lock/holdfast/sale"
+	"github.com/holdfast-lock/holdfast/sale/sqlorders"
 )
 
 const (
@@ -50,8 +51,10 @@ func openSaleStore(command *cobra.Command, url string) (saleStore, error) {
 
 type runFunc = func(*cobra.Command, []string) error
 
+type shopFunc = func(*cobra.Command, *sale.Shop, []string) error
+
 // withShop gives run a shop on the command's store.
-func withShop(run func(*cobra.Command, *sale.Shop, []string) error, options ...sale.Option) runFunc {
+func withShop(run shopFunc, options ...sale.Option) runFunc {
 	return func(command *cobra.Command, args []string) error {
 		url, err := storeURL(command)
 		if err != nil {
@@ -65,6 +68,32 @@ func withShop(run func(*cobra.Command, *sale.Shop, []string) error, options ...s
 		shop := sale.New(store.client, append(store.options, options...)...)
 		defer shop.Close()
 		return run(command, shop, args)
+	}
+}
+
+// withOrders is withShop for a command that also needs the orders' database, which guards the shop.
+func withOrders(run func(*cobra.Command, *sale.Shop, *sqlorders.Store, []string) error, options ...sale.Option) runFunc {
+	return withShop(func(command *cobra.Command, shop *sale.Shop, args []string) error {
+		db, err := openDatabase(command)
+		if err != nil {
+			return err
+		}
+		defer db.Close()
+		orders := sqlorders.New(db)
+		shop.Guard(orders)
+		return run(command, shop, orders, args)
+	}, options...)
+}
+
+// withGuardIfAny is withOrders if the command has been given a database, and otherwise withShop.
+func withGuardIfAny(run shopFunc) runFunc {
+	return func(command *cobra.Command, args []string) error {
+		if flagOrVariable(command, "db", databaseVariable) == "" {
+			return withShop(run)(command, args)
+		}
+		return withOrders(func(command *cobra.Command, shop *sale.Shop, _ *sqlorders.Store, args []string) error {
+			return run(command, shop, args)
+		})(command, args)
 	}
 }
 

@@ -12,14 +12,16 @@
 -- first change after a refusal starts a new round, and a purchase from an earlier round
 -- must be sent again, which only a live caller does. In case rounds pass faster than
 -- its round trips, its key gets a ticket: "not refused since round R".
-local ACCEPTED, SOLD_OUT, NOT_ENOUGH, LIMIT, EARLY, PAUSED, ENDED, EVICTING, AGAIN, OUTDATED = 0, 1, 2, 3, 4, 5, 6, 7, 8, 9
+local ACCEPTED, SOLD_OUT, NOT_ENOUGH, LIMIT, EARLY, PAUSED, ENDED, BARRED = 0, 1, 2, 3, 4, 5, 6, 7
+local EVICTING, AGAIN, OUTDATED = 8, 9, 10 -- these decide nothing
 
 local s, trouble = load(ARGV[1])
 if not s then return trouble end
 local moreDue = expire(s)
 
 local shut
-if s.gate == 'ended' or s.closes > 0 and s.now >= s.closes then shut = ENDED
+if s.gate == 'barred' then shut = BARRED
+elseif s.gate == 'ended' or s.closes > 0 and s.now >= s.closes then shut = ENDED
 elseif s.gate == 'paused' then shut = PAUSED
 elseif s.now < s.opens then shut = EARLY
 elseif ARGV[2] == '1' then shut = EVICTING end

@@ -143,7 +143,7 @@ func timeText(t time.Time) string {
 type Status struct {
 	ID          string           `json:"id"`
 	Incarnation string           `json:"incarnation"`
-	Phase       sale.Phase       `json:"phase" enum:"scheduled,open,paused,ended"`
+	Phase       sale.Phase       `json:"phase" enum:"scheduled,open,paused,ended,barred"`
 	Total       int64            `json:"total" doc:"Always available + held + sold."`
 	Available   int64            `json:"available"`
 	Held        int64            `json:"held"`

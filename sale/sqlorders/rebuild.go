@@ -16,13 +16,22 @@ type Rebuilt struct {
 }
 
 // Rebuild restores a sale that Redis has lost, and leaves it paused. An empty
-// incarnation means the latest sale with this id. See [sale.Shop.Restore].
+// incarnation means the first sale with this id that was never deleted, or else the
+// latest. The others count as deleted from then on. Like Work, it makes the Store the
+// shop's guard. See [sale.Shop.Restore].
 func (s *Store) Rebuild(ctx context.Context, shop *sale.Shop, id, incarnation string) (Rebuilt, error) {
 	t, incarnations, err := s.incarnations(ctx, id)
 	if err != nil {
 		return Rebuilt{}, classify(err)
 	}
-	chosen := slices.IndexFunc(incarnations, func(row saleRow) bool { return incarnation == "" || row.Incarnation == incarnation })
+	if incarnation == "" && len(incarnations) > 0 {
+		standing, err := t.standing(ctx, id)
+		if err != nil {
+			return Rebuilt{}, classify(err)
+		}
+		incarnation = append(standing, incarnations[0].Incarnation)[0]
+	}
+	chosen := slices.IndexFunc(incarnations, func(row saleRow) bool { return row.Incarnation == incarnation })
 	if chosen < 0 {
 		return Rebuilt{}, fmt.Errorf("%w in the database: %q %s", sale.ErrUnknownSale, id, incarnation)
 	}
@@ -33,6 +42,11 @@ func (s *Store) Rebuild(ctx context.Context, shop *sale.Shop, id, incarnation st
 	var latest sale.Order
 	var held int64
 	snapshot.Orders = func(yield func(sale.Order, error) bool) {
+		// By now Restore has accepted the snapshot, and the sale cannot yet sell.
+		if err := t.reinstate(ctx, snapshot.Info); err != nil {
+			yield(sale.Order{}, classify(err))
+			return
+		}
 		for order, err := range t.ordersOf(ctx, snapshot.Info) {
 			if order.Updated.After(latest.Updated) {
 				latest = order
@@ -45,6 +59,7 @@ func (s *Store) Rebuild(ctx context.Context, shop *sale.Shop, id, incarnation st
 			}
 		}
 	}
+	shop.Guard(s)
 	restored, err := shop.Restore(ctx, snapshot)
 	if err != nil {
 		return Rebuilt{}, err
@@ -70,7 +85,9 @@ func (r *Rebuilt) explain(latest sale.Order, held int64, others []saleRow) {
 			"The sale cannot be resumed until that is repeated or as many units return.", r.Excess)
 	}
 	for _, other := range others {
-		add("The incarnation %s, created %s with %d units taken, was left out.", other.Incarnation, other.Created.Format(layout), other.taken)
+		if other.taken > 0 {
+			add("The incarnation %s, created %s with %d units taken, was left out.", other.Incarnation, other.Created.Format(layout), other.taken)
+		}
 	}
 	add("SQL does not record whether the sale was paused or ended. It is now %s.", r.Phase)
 }

@@ -94,9 +94,13 @@ func (s *Store) withSaleLocked(ctx context.Context, info sale.Info, f func(table
 		}
 		return err
 	}
-	err = sqldialect.RetryConflicts(ctx, func() error {
+	return s.checkTables(sqldialect.RetryConflicts(ctx, func() error {
 		return sqldialect.Transact(ctx, s.db, &sql.TxOptions{Isolation: dialect.ReadCommitted()}, transaction)
-	})
+	}))
+}
+
+// checkTables returns err, and has the tables made again if it says that one is missing.
+func (s *Store) checkTables(err error) error {
 	if sqldialect.NoTable(err) {
 		s.dialect.Store(0) // the database may have been replaced by an empty one
 	}

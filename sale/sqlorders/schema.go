@@ -33,6 +33,10 @@ var schema = sqldialect.Schema{Name: "sale", Version: 1, Statements: func(d sqld
   PRIMARY KEY (sale, incarnation, restock_key)
 )` + d.TableOptions(),
 
+		`CREATE TABLE IF NOT EXISTS holdfast_deletions (` + saleKey + `
+  PRIMARY KEY (sale, incarnation)
+)` + d.TableOptions(),
+
 		`CREATE TABLE IF NOT EXISTS holdfast_orders (
   id ` + d.Text(512) + ` NOT NULL PRIMARY KEY,
   sale ` + d.Text(sale.MaxIDLength) + ` NOT NULL,

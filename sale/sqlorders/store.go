@@ -54,11 +54,13 @@ func (s *Store) prepare(ctx context.Context) (sqldialect.Dialect, error) {
 }
 
 // Work runs that many workers until ctx ends, and then returns nil. Any number of
-// processes may run workers for the same shop.
+// processes may run workers for the same shop. It first makes the Store the shop's
+// guard: see [sale.Shop.Guard].
 func (s *Store) Work(ctx context.Context, shop *sale.Shop, workers int, options ...sale.ConsumeOption) error {
 	if workers < 0 {
 		return fmt.Errorf("%w: the number of workers is negative", sale.ErrInvalid)
 	}
+	shop.Guard(s)
 	running, working := errgroup.WithContext(ctx)
 	for range workers {
 		running.Go(func() error { return shop.Consume(working, Group, s.Record, options...) })

@@ -36,11 +36,17 @@ type fixture struct {
 
 func newFixture(t *testing.T, url string, spec sale.Spec) *fixture {
 	f := &fixture{t: t, ctx: t.Context(), db: testserver.OpenSQL(t, url), redis: testserver.Redis(t).Client()}
-	f.Store, f.shop = sqlorders.New(f.db), sale.New(f.redis, sale.Logger(slog.New(slog.DiscardHandler)), sale.Patience(time.Minute))
-	t.Cleanup(func() { _ = f.shop.Close() })
+	f.Store, f.shop = sqlorders.New(f.db), f.newShop()
 	spec.ID = phone
 	require.NoError(t, f.shop.Create(f.ctx, spec))
 	return f
+}
+
+// newShop returns a shop as another process would have it.
+func (f *fixture) newShop(options ...sale.Option) *sale.Shop {
+	shop := sale.New(f.redis, append([]sale.Option{sale.Logger(slog.New(slog.DiscardHandler)), sale.Patience(time.Minute)}, options...)...)
+	f.t.Cleanup(func() { _ = shop.Close() })
+	return shop
 }
 
 func eachSQL(t *testing.T, spec sale.Spec, test func(*testing.T, *fixture)) {

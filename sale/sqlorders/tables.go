@@ -139,10 +139,10 @@ func (t tables) ordersOf(ctx context.Context, info sale.Info) iter.Seq2[sale.Ord
 	return t.orders(ctx, inSale, idRange(info)...)
 }
 
-// purge deletes the sale's row last, so that it can be repeated.
+// purge deletes the sale's row after its orders, so that it can be repeated.
 func (t tables) purge(ctx context.Context, info sale.Info) error {
 	err := t.exec(ctx, "DELETE FROM holdfast_orders WHERE "+inSale, idRange(info)...)
-	for _, table := range []string{"holdfast_restocks", "holdfast_sales"} {
+	for _, table := range []string{"holdfast_restocks", "holdfast_sales", "holdfast_deletions"} {
 		if err == nil {
 			err = t.exec(ctx, "DELETE FROM "+table+whereSale, info.ID, info.Incarnation)
 		}
