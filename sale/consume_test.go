@@ -127,8 +127,10 @@ func TestHungWorkersBatchIsTakenOver(t *testing.T) {
 		return ctx.Err()
 	})
 	<-hung
+	since := time.Now()
 	f.consume("g", recorded.record)
 	f.awaitDrained("g")
+	t.Logf("stored %v after the worker hung", time.Since(since))
 	f.requireRecorded(recorded)
 }
 

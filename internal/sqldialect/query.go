@@ -34,8 +34,13 @@ func Each(ctx context.Context, db Reader, query string, args []any, scan func(*s
 	return rows.Err()
 }
 
+// Beginner is a *sql.DB or a *sql.Conn.
+type Beginner interface {
+	BeginTx(ctx context.Context, options *sql.TxOptions) (*sql.Tx, error)
+}
+
 // Transact runs f in a transaction, and commits unless f fails or panics.
-func Transact(ctx context.Context, db *sql.DB, options *sql.TxOptions, f func(*sql.Tx) error) error {
+func Transact(ctx context.Context, db Beginner, options *sql.TxOptions, f func(*sql.Tx) error) error {
 	tx, err := db.BeginTx(ctx, options)
 	if err != nil {
 		return err

@@ -28,10 +28,11 @@ const Group = "sql"
 type Store struct {
 	db      *sql.DB
 	dialect atomic.Int64 // zero until the tables are known to exist
+	turns   *turns
 }
 
 // New returns a Store on db. It does no I/O.
-func New(db *sql.DB) *Store { return &Store{db: db} }
+func New(db *sql.DB) *Store { return &Store{db: db, turns: newTurns()} }
 
 // Prepare creates the tables unless they exist. Workers call it for themselves.
 func (s *Store) Prepare(ctx context.Context) error {
@@ -51,6 +52,14 @@ func (s *Store) prepare(ctx context.Context) (sqldialect.Dialect, error) {
 		s.dialect.Store(int64(dialect))
 	}
 	return dialect, err
+}
+
+// checkTables returns err, and has the tables made again if it says that one is missing.
+func (s *Store) checkTables(err error) error {
+	if sqldialect.NoTable(err) {
+		s.dialect.Store(0) // the database may have been replaced by an empty one
+	}
+	return err
 }
 
 // Work runs that many workers until ctx ends, and then returns nil. Any number of
