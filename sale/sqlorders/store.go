@@ -3,7 +3,8 @@
 //
 // A batch is one transaction, which first locks its sale's row. That row counts the
 // units that the stored orders take, and no order may push the count past the
-// total: a second guard against overselling that owes nothing to Redis.
+// total: a second guard against overselling that owes nothing to Redis. The tables
+// also remember each sale, so that one that Redis has lost is not sold again.
 package sqlorders
 
 import (
@@ -26,13 +27,17 @@ const Group = "sql"
 
 // Store is the tables in one database. It is safe for concurrent use.
 type Store struct {
-	db      *sql.DB
-	dialect atomic.Int64 // zero until the tables are known to exist
-	turns   *turns
+	db       *sql.DB
+	database atomic.Pointer[sqldialect.Database] // remembers that the tables exist
+	turns    *turns
 }
 
 // New returns a Store on db. It does no I/O.
-func New(db *sql.DB) *Store { return &Store{db: db, turns: newTurns()} }
+func New(db *sql.DB) *Store {
+	s := &Store{db: db, turns: newTurns()}
+	s.forgetTables()
+	return s
+}
 
 // Prepare creates the tables unless they exist. Workers call it for themselves.
 func (s *Store) Prepare(ctx context.Context) error {
@@ -41,23 +46,15 @@ func (s *Store) Prepare(ctx context.Context) error {
 }
 
 func (s *Store) prepare(ctx context.Context) (sqldialect.Dialect, error) {
-	if known := s.dialect.Load(); known != 0 {
-		return sqldialect.Dialect(known), nil
-	}
-	dialect, err := sqldialect.Detect(ctx, s.db)
-	if err == nil {
-		err = schema.Ensure(ctx, s.db, dialect)
-	}
-	if err == nil {
-		s.dialect.Store(int64(dialect))
-	}
-	return dialect, err
+	return s.database.Load().Ready(ctx)
 }
+
+func (s *Store) forgetTables() { s.database.Store(sqldialect.NewDatabase(s.db, schema, nil)) }
 
 // checkTables returns err, and has the tables made again if it says that one is missing.
 func (s *Store) checkTables(err error) error {
 	if sqldialect.NoTable(err) {
-		s.dialect.Store(0) // the database may have been replaced by an empty one
+		s.forgetTables() // the database may have been replaced by an empty one
 	}
 	return err
 }
