@@ -118,13 +118,6 @@ func (c *consumer) check() error {
 	return err
 }
 
-func checkGroup(group string) error {
-	if group == "" || len(group) > MaxIDLength || !isWord(group, len(group)) {
-		return invalid("the group %.140q must be 1 to %d letters, digits, '-' and '_'", group, MaxIDLength)
-	}
-	return nil
-}
-
 func (c *consumer) sales(ctx context.Context) ([]string, error) {
 	if c.only != nil {
 		return c.only, nil

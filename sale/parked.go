@@ -68,27 +68,3 @@ func (s *Shop) eachParked(ctx context.Context, l *listing, f func(g *segment, fi
 	}
 	return nil
 }
-
-// Resend offers a group every order and restock of the sale again, as they now
-// are. It refills a consumer's tables after they have lost data.
-func (s *Shop) Resend(ctx context.Context, id, group string) error {
-	return s.regroup(ctx, id, group, "resend")
-}
-
-// ForgetGroup removes a group that has no workers any more, so that the sale no
-// longer keeps events for it.
-func (s *Shop) ForgetGroup(ctx context.Context, id, group string) error {
-	return s.regroup(ctx, id, group, "forget")
-}
-
-func (s *Shop) regroup(ctx context.Context, id, group, verb string) error {
-	if err := checkGroup(group); err != nil {
-		return err
-	}
-	return s.withSale(ctx, id, func(l *listing) error {
-		return each(l.segments, func(_ int, g *segment) error {
-			_, err := s.count(ctx, g, regroupScript, group, verb)
-			return err
-		})
-	})
-}
