@@ -13,12 +13,13 @@ import (
 	"github.com/holdfast-lock/holdfast/sale"
 )
 
-func Example() {
-	check := func(err error) {
-		if err != nil {
-			log.Panic(err)
-		}
+func check(err error) {
+	if err != nil {
+		log.Panic(err)
 	}
+}
+
+func Example() {
 	server, err := embedded.StartRedis() // stands in for your Redis
 	check(err)
 	defer server.Close()
@@ -43,4 +44,31 @@ func Example() {
 	// held
 	// true
 	// sold
+}
+
+func ExampleShop_Consume() {
+	server, err := embedded.StartRedis() // stands in for your Redis
+	check(err)
+	defer server.Close()
+	rdb := redis.NewClient(&redis.Options{Addr: server.Addr()})
+	defer rdb.Close()
+	shop := sale.New(rdb)
+	defer shop.Close()
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	check(shop.Create(ctx, sale.Spec{ID: "phone", Stock: 10}))
+	_, err = shop.Buy(ctx, sale.Request{Sale: "phone", Buyer: "ada", Quantity: 2})
+	check(err)
+
+	err = shop.Consume(ctx, "shipping", func(_ context.Context, batch *sale.Batch) error {
+		for _, order := range batch.Orders {
+			fmt.Println(order.Buyer, order.Quantity, order.State) // may come twice: upsert by order.ID
+			stop()
+		}
+		return nil
+	})
+	fmt.Println(err)
+	// Output:
+	// ada 2 sold
+	// context canceled
 }

@@ -35,7 +35,8 @@ func AllowEviction() Option { return func(s *settings) { s.policy.AllowEviction 
 // [ErrUnavailable]. The default is 5 s.
 func Patience(d time.Duration) Option { return func(s *settings) { s.patience = d } }
 
-// Logger receives the failures that [Shop.Consume] rides out. The default is slog's.
+// Logger receives the failures that the shop rides out, and news of parked events
+// and barred sales. The default is slog's.
 func Logger(logger *slog.Logger) Option { return func(s *settings) { s.logger = logger } }
 
 // Observe reports the shop's work to observer.

@@ -1,0 +1,43 @@
+package salehttp_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/holdfast-lock/holdfast/internal/embedded"
+	"github.com/holdfast-lock/holdfast/sale"
+	"github.com/holdfast-lock/holdfast/sale/salehttp"
+)
+
+func ExampleHandler() {
+	server, err := embedded.StartRedis() // stands in for your Redis
+	if err != nil {
+		log.Panic(err)
+	}
+	defer server.Close()
+	rdb := redis.NewClient(&redis.Options{Addr: server.Addr()})
+	defer rdb.Close()
+	shop := sale.New(rdb)
+	defer shop.Close()
+	if err := shop.Create(context.Background(), sale.Spec{ID: "phone", Stock: 1}); err != nil {
+		log.Panic(err)
+	}
+
+	handler := salehttp.Handler(shop, salehttp.Config{})
+	for _, buyer := range []string{"ada", "bob"} {
+		request := httptest.NewRequest(http.MethodPost, "/sales/phone/orders", strings.NewReader(`{"buyer":"`+buyer+`"}`))
+		request.Header.Set("Idempotency-Key", "click-1")
+		response := httptest.NewRecorder()
+		handler.ServeHTTP(response, request)
+		fmt.Println(buyer, response.Code)
+	}
+	// Output:
+	// ada 201
+	// bob 409
+}

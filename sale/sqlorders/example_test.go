@@ -1,0 +1,56 @@
+package sqlorders_test
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"log"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/errgroup"
+	_ "modernc.org/sqlite"
+
+	"github.com/holdfast-lock/holdfast/internal/embedded"
+	"github.com/holdfast-lock/holdfast/sale"
+	"github.com/holdfast-lock/holdfast/sale/sqlorders"
+)
+
+func Example() {
+	check := func(err error) {
+		if err != nil {
+			log.Panic(err)
+		}
+	}
+	server, err := embedded.StartRedis() // stands in for your Redis
+	check(err)
+	defer server.Close()
+	rdb := redis.NewClient(&redis.Options{Addr: server.Addr()})
+	defer rdb.Close()
+	dir, err := os.MkdirTemp("", "orders")
+	check(err)
+	defer os.RemoveAll(dir)
+	db, err := sql.Open("sqlite", filepath.Join(dir, "orders.db")+"?_pragma=busy_timeout(10000)")
+	check(err)
+	defer db.Close()
+
+	shop, orders := sale.New(rdb), sqlorders.New(db)
+	defer shop.Close()
+	shop.Guard(orders) // so that a sale that Redis loses is not sold again
+	ctx, stop := context.WithCancel(context.Background())
+	var workers errgroup.Group
+	workers.Go(func() error { return orders.Work(ctx, shop, 2) })
+
+	check(shop.Create(ctx, sale.Spec{ID: "phone", Stock: 10}))
+	_, err = shop.Buy(ctx, sale.Request{Sale: "phone", Buyer: "ada", Quantity: 2, Key: "click-1"})
+	check(err)
+
+	audit, err := orders.Audit(ctx, shop, "phone", time.Minute) // lets the workers catch up
+	check(err)
+	fmt.Println(audit.Sold, "sold,", len(audit.Faults), "faults")
+	stop()
+	check(workers.Wait())
+	// Output: 2 sold, 0 faults
+}
