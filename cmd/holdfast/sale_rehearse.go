@@ -19,7 +19,7 @@ import (
 const embeddedCaveat = "This ran on an embedded stand-in for Redis, so its rates are not Redis's. Give --store to measure Redis."
 
 func newSaleRehearseCommand() *cobra.Command {
-	plan := rehearsal.Plan{Stock: 1000}
+	plan := rehearsal.Plan{Stock: 1000, Buyers: 10_000, Segments: 1, Concurrency: 256}
 	command := withJSON(&cobra.Command{
 		Use:   "rehearse",
 		Short: "Put a throwaway sale through a crowd, and audit it",
@@ -32,9 +32,9 @@ on a temporary SQLite file. Real sales are not touched, but do share the load.`,
 	})
 	flags := command.Flags()
 	flags.Var((*decimal)(&plan.Stock), "stock", "units for sale")
-	flags.IntVar(&plan.Buyers, "buyers", 10_000, "buyers, of whom every fifth asks twice")
-	flags.IntVar(&plan.Segments, "segments", 1, "parts to spread over the primaries of a Cluster")
-	flags.IntVar(&plan.Concurrency, "concurrency", 256, "buyers at once")
+	flags.Var((*decimal)(&plan.Buyers), "buyers", "buyers, of whom every fifth asks twice")
+	flags.Var((*decimal)(&plan.Segments), "segments", "parts to spread over the primaries of a Cluster")
+	flags.Var((*decimal)(&plan.Concurrency), "concurrency", "buyers at once")
 	// The variable is not read: rows that appear in a shop's own table may get shipped.
 	flags.String("db", "", "`URL` of a database whose holdfast_orders may take the rehearsal's rows for a while")
 	return command
@@ -75,10 +75,10 @@ func rehearse(command *cobra.Command, plan rehearsal.Plan) error {
 	}
 	defer db.Close()
 
-	bar := progressbar.NewOptions(plan.Buyers,
+	bar := progressbar.NewOptions64(plan.Buyers,
 		progressbar.OptionSetWriter(command.ErrOrStderr()), progressbar.OptionSetDescription("buyers"),
 		progressbar.OptionShowCount(), progressbar.OptionThrottle(100*time.Millisecond))
-	plan.Prefix, plan.Options, plan.Progress = store.prefix, store.options, func(buyers int) { _ = bar.Set(buyers) }
+	plan.Prefix, plan.Options, plan.Progress = store.prefix, store.options, func(buyers int64) { _ = bar.Set64(buyers) }
 	report, err := rehearsal.Run(command.Context(), store.client, db, plan)
 	command.PrintErrln()
 	if err != nil {

@@ -25,13 +25,13 @@ import (
 const lastOrdersWait = 5 * time.Second
 
 type saleServer struct {
-	address string
-	workers uint
-	config  salehttp.Config
+	address              string
+	workers, maxInFlight decimal
+	config               salehttp.Config
 }
 
 func newSaleServeCommand() *cobra.Command {
-	var s saleServer
+	s := saleServer{workers: 2, maxInFlight: salehttp.DefaultMaxInFlight}
 	command := withDatabase(&cobra.Command{
 		Use:   "serve",
 		Short: "Serve the sales over HTTP, and store their orders in SQL",
@@ -52,8 +52,8 @@ the service finishes its requests, lets its workers catch up, and exits with 0.`
 	flags := command.Flags()
 	flags.StringVar(&s.address, "listen", "127.0.0.1:8080", "`address` to listen on; any but a loopback one needs a token")
 	flags.String("token", "", "bearer token that requests must carry (better: set "+tokenVariable+")")
-	flags.UintVar(&s.workers, "workers", 2, "order workers; with 0, other processes must store the orders")
-	flags.IntVar(&s.config.MaxInFlight, "max-in-flight", salehttp.DefaultMaxInFlight, "requests in progress beyond which more get a 503")
+	flags.Var(&s.workers, "workers", "order workers; with 0, other processes must store the orders")
+	flags.Var(&s.maxInFlight, "max-in-flight", "requests in progress beyond which more get a 503")
 	return command
 }
 
@@ -72,9 +72,10 @@ func (s *saleServer) exportMetrics() (sale.Observer, error) {
 func (s *saleServer) serve(command *cobra.Command, shop *sale.Shop, orders *sqlorders.Store, _ []string) error {
 	ctx, logger := command.Context(), newLogger(command, slog.LevelInfo)
 	s.config.Token, s.config.Logger = flagOrVariable(command, "token", tokenVariable), logger
-	if s.config.MaxInFlight < 1 || s.workers > 256 {
-		return usageErrorf("--max-in-flight must be at least 1, and --workers at most 256")
+	if s.maxInFlight < 1 || s.workers < 0 || s.workers > 256 {
+		return usageErrorf("--max-in-flight must be at least 1, and --workers from 0 to 256")
 	}
+	s.config.MaxInFlight = int(s.maxInFlight)
 	listener, err := salehttp.Listen(s.address, s.config)
 	if err != nil {
 		return err
@@ -104,20 +105,16 @@ func (s *saleServer) serve(command *cobra.Command, shop *sale.Shop, orders *sqlo
 // checkServers fails for a fault that waiting cannot cure, such as a wrong
 // password. A service that restarts in an outage must still come up.
 func (s *saleServer) checkServers(command *cobra.Command, shop *sale.Shop, orders *sqlorders.Store) error {
-	ctx, cancel := context.WithTimeout(command.Context(), 2*time.Second)
-	defer cancel()
-	_, redisErr := shop.Sales(ctx)
-	failures := []error{redisErr}
-	if s.workers > 0 {
+	check := func(ask func(context.Context) error) error {
 		ctx, cancel := context.WithTimeout(command.Context(), 2*time.Second)
 		defer cancel()
-		failures = append(failures, orders.Prepare(ctx))
-	}
-	for i, err := range failures {
-		if err != nil && sale.Reason(err) == "unavailable" {
+		err := ask(ctx)
+		if sale.Reason(err) == "unavailable" {
 			s.config.Logger.Warn("starting, although a server does not answer", "error", err)
-			failures[i] = nil
+			return nil
 		}
+		return err
 	}
-	return errors.Join(failures...)
+	listSales := func(ctx context.Context) error { _, err := shop.Sales(ctx); return err }
+	return errors.Join(check(listSales), check(orders.Prepare))
 }

@@ -88,6 +88,7 @@ func TestSaleFromCreateToDelete(t *testing.T) {
 		"plain digits":    {"restock", "x", "many"},
 		"bearer token":    {"serve", db, "--listen=0.0.0.0:0", "--token="},
 		"no database":     {"audit", "x", "--db="},
+		"from 0 to 256":   {"serve", db, "--workers=-1"},
 		"buyers must be":  {"rehearse", "--buyers=0"},
 	} {
 		require.Contains(t, run(exitUsage, args...).stderr, cause)
@@ -102,7 +103,7 @@ func TestSaleFromCreateToDelete(t *testing.T) {
 
 func TestRehearsalNeedsNoServer(t *testing.T) {
 	t.Setenv(storeVariable, "")
-	got := invoke(t.Context(), "sale", "rehearse", "--stock=30", "--buyers=200", "--segments=2")
+	got := invoke(t.Context(), "sale", "rehearse", "--stock=30", "--buyers=0200", "--segments=2")
 	require.Zero(t, got.code, got.stderr)
 	require.Regexp(t, `(?s)accepted +30\n.*rates are not Redis's.*audit is clean`, got.stdout)
 	require.Contains(t, got.stderr, "200/200")
@@ -125,4 +126,18 @@ func TestSaleTimesNeedAZone(t *testing.T) {
 	} {
 		require.ErrorContains(t, new(zonedTime).Set(text), cause, text)
 	}
+}
+
+func FuzzSaleTime(f *testing.F) {
+	for _, seed := range []string{"2030-01-02T01:00:00.5Z", "2030/1/2 9:00 +8", "2030-01-01 20:00:00 -0500 EST", "2030.1.2 0:00 GMT+99"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		var first, second zonedTime
+		if first.Set(text) != nil || time.Time(first).IsZero() {
+			return
+		}
+		require.NoError(t, second.Set(first.String()), "a time is read as it is printed")
+		require.True(t, time.Time(first).Equal(time.Time(second)))
+	})
 }

@@ -30,17 +30,14 @@ const (
 // Plan is the size of a rehearsal. Each buyer wants one unit and may have one.
 // Every tenth sends the request twice, and every tenth tries for a second unit.
 type Plan struct {
-	Stock       int64
-	Buyers      int
-	Segments    int
-	Concurrency int
+	Stock, Buyers, Segments, Concurrency int64
 	// Prefix is that of the real sales. The rehearsal's keys start with it too, but
 	// the real sales' workers never see them.
 	Prefix string
 	// Options are for the shop.
 	Options []sale.Option
 	// Progress, if set, is told now and then how many buyers have been served.
-	Progress func(buyers int)
+	Progress func(buyers int64)
 }
 
 // Check says what is wrong with the size of the crowd.
@@ -75,7 +72,7 @@ func Run(ctx context.Context, client redis.UniversalClient, db *sql.DB, plan Pla
 	if err := orders.Prepare(ctx); err != nil {
 		return Report{}, err
 	}
-	if err := shop.Create(ctx, sale.Spec{ID: id, Stock: plan.Stock, PerBuyer: 1, Segments: plan.Segments}); err != nil {
+	if err := shop.Create(ctx, sale.Spec{ID: id, Stock: plan.Stock, PerBuyer: 1, Segments: int(plan.Segments)}); err != nil {
 		return Report{}, err
 	}
 	working, stopWorking := context.WithCancel(ctx)
@@ -99,7 +96,7 @@ func Run(ctx context.Context, client redis.UniversalClient, db *sql.DB, plan Pla
 	if report.Audit, err = orders.Audit(ctx, shop, id, 0); err != nil {
 		return report, err
 	}
-	due, accepted := min(plan.Stock, int64(plan.Buyers)), report.Outcomes["accepted"]
+	due, accepted := min(plan.Stock, plan.Buyers), report.Outcomes["accepted"]
 	if sold := report.Audit.Redis.Sold; accepted != due || sold != due {
 		report.Audit.Faults = append(report.Audit.Faults,
 			fmt.Sprintf("%d buyers should have won, but %d were told so and %d units are sold", due, accepted, sold))
@@ -116,7 +113,7 @@ func sendCrowd(ctx context.Context, shop *sale.Shop, id string, plan Plan) (Repo
 	start := time.Now()
 	for range min(plan.Concurrency, plan.Buyers) {
 		crowd.Go(func() error {
-			for n := next.Add(1); n <= int64(plan.Buyers); n = next.Add(1) {
+			for n := next.Add(1); n <= plan.Buyers; n = next.Add(1) {
 				for _, key := range keysOf(n) {
 					sent := time.Now()
 					order, err := shop.Buy(ctx, sale.Request{Sale: id, Buyer: strconv.FormatInt(n, 10), Quantity: 1, Key: key})
@@ -129,7 +126,7 @@ func sendCrowd(ctx context.Context, shop *sale.Shop, id string, plan Plan) (Repo
 					waits = append(waits, wait)
 					mu.Unlock()
 				}
-				if n := int(served.Add(1)); plan.Progress != nil && n%100 == 0 {
+				if n := served.Add(1); plan.Progress != nil && n%100 == 0 {
 					plan.Progress(n)
 				}
 			}
