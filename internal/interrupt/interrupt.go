@@ -24,6 +24,11 @@ func WaitBriefly(wait func()) {
 // Call returns f's result, or ctx's error if ctx ends first. In that case f
 // runs on until its driver gives up, and its result is dropped.
 func Call[T any](ctx context.Context, f func() (T, error)) (T, error) {
+	return CallOn(ctx, nil, f)
+}
+
+// CallOn is [Call], but if a goroutine is waiting to receive from idle, f runs there.
+func CallOn[T any](ctx context.Context, idle chan<- func(), f func() (T, error)) (T, error) {
 	var zero T
 	if err := ctx.Err(); err != nil {
 		return zero, err
@@ -33,10 +38,15 @@ func Call[T any](ctx context.Context, f func() (T, error)) (T, error) {
 		err   error
 	}
 	done := make(chan result, 1)
-	go func() {
+	run := func() {
 		value, err := f()
 		done <- result{value, err}
-	}()
+	}
+	select {
+	case idle <- run:
+	default:
+		go run()
+	}
 	select {
 	case r := <-done:
 		return r.value, r.err

@@ -24,6 +24,7 @@ type Store struct {
 	logger  *slog.Logger
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc
+	idle    chan func() // see standBy
 
 	mu     sync.Mutex
 	places map[string]*place // by claim ID
@@ -31,7 +32,7 @@ type Store struct {
 
 // New returns a Store that owns backend.
 func New(backend Backend) *Store {
-	s := &Store{backend: backend, logger: slog.New(slog.DiscardHandler), places: map[string]*place{}}
+	s := &Store{backend: backend, logger: slog.New(slog.DiscardHandler), idle: make(chan func()), places: map[string]*place{}}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	return s
 }
@@ -40,6 +41,20 @@ func New(backend Backend) *Store {
 func (s *Store) Attach(hooks store.Hooks) {
 	s.logger = hooks.Logger
 	s.backend.Attach(hooks)
+	go s.standBy()
+}
+
+// standBy runs the calls that find it idle, until Close. A new goroutine would grow
+// its stack at every call, and a lone caller would wait for that.
+func (s *Store) standBy() {
+	for {
+		select {
+		case call := <-s.idle:
+			call()
+		case <-s.ctx.Done():
+			return
+		}
+	}
 }
 
 // Acquire implements [store.Store].
@@ -66,7 +81,7 @@ func (s *Store) Release(ctx context.Context, c *store.Claim, keep time.Duration)
 // call runs f in the claim's turn. The turn lasts until f returns, even if ctx
 // ends first, so a Release never overtakes the Acquire that it must undo.
 func (s *Store) call(ctx context.Context, c *store.Claim, create bool, f func(*place) (store.State, error)) (store.State, error) {
-	return interrupt.Call(ctx, func() (store.State, error) {
+	return interrupt.CallOn(ctx, s.idle, func() (store.State, error) {
 		p, err := s.takeTurn(ctx, c, create)
 		if err != nil {
 			return store.State{}, err
