@@ -1,6 +1,7 @@
 package consensusurl_test
 
 import (
+	"context"
 	"strings"
 	"testing"
 
@@ -8,9 +9,10 @@ import (
 
 	"github.com/holdfast-lock/holdfast"
 	"github.com/holdfast-lock/holdfast/internal/consensusurl"
+	"github.com/holdfast-lock/holdfast/internal/testserver"
 )
 
-// Nothing in this file connects. The doctor's tests use the URLs on real servers.
+// Nothing in this file reaches a server. The doctor's tests use the URLs on real servers.
 
 func TestHostsGetTheirPort(t *testing.T) {
 	z, err := consensusurl.ParseZooKeeper(" ZK://u:p%40ss@a, [::1]:7/locks/?Interop=Kazoo\n")
@@ -22,6 +24,16 @@ func TestHostsGetTheirPort(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, []any{[]string{"a:2379", "b:1"}, prefix}, []any{e.Addrs, e.Prefix})
 	}
+}
+
+func TestEndedContextGivesNoEtcdClient(t *testing.T) {
+	addr := testserver.Address(testserver.FreePort(t))
+	e, err := consensusurl.ParseEtcd("etcd://" + addr)
+	require.NoError(t, err)
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	_, err = e.Client(ctx, addr)
+	require.ErrorIs(t, err, context.Canceled, "the client would be closed already")
 }
 
 func parseBoth(rawURL string) [2]error {

@@ -51,7 +51,7 @@ func (e *Etcd) setPrefix(value string) error {
 // if there is a user to log in.
 func (e *Etcd) Client(ctx context.Context, addrs ...string) (*clientv3.Client, error) {
 	life, abort := context.WithCancel(context.Background())
-	defer context.AfterFunc(ctx, abort)()
+	detach := context.AfterFunc(ctx, abort)
 	// gRPC would wait up to two minutes before it tried a member again.
 	reconnect := backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second}
 	client, err := clientv3.New(clientv3.Config{
@@ -60,10 +60,13 @@ func (e *Etcd) Client(ctx context.Context, addrs ...string) (*clientv3.Client, e
 		DialOptions: []grpc.DialOption{grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: dialTimeout})},
 	})
 	switch {
+	case !detach():
+		if err == nil {
+			_ = client.Close() // abort has made it useless
+		}
+		return nil, ctx.Err()
 	case err == nil:
 		return client, nil
-	case ctx.Err() != nil:
-		return nil, ctx.Err()
 	case errors.Is(err, rpctypes.ErrAuthFailed):
 		return nil, fmt.Errorf("etcd: %w", err)
 	default:
