@@ -122,8 +122,11 @@ func (q *quorum) merge(name string, seen []store.Party, silent int) store.Entry 
 		copies[identity] = append(copies[identity], party)
 	}
 	entry, needed := store.Entry{Name: name}, max(q.majority-silent, 1)
-	for _, parties := range copies {
-		if len(parties) < needed {
+	mostSeenFirst := func(a, b []store.Party) int { return cmp.Or(len(b)-len(a), cmp.Compare(b[0].Fence, a[0].Fence)) }
+	for _, parties := range slices.SortedFunc(maps.Values(copies), mostSeenFirst) {
+		// A node that voted after the decision has the same holder under another fence.
+		same := func(p store.Party) bool { return p.Limit == 1 && parties[0].Limit == 1 && p.Owner == parties[0].Owner }
+		if len(parties) < needed || slices.ContainsFunc(entry.Holders, same) {
 			continue
 		}
 		// A grant lasts as long as it does on a majority.

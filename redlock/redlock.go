@@ -52,7 +52,8 @@ func Prefix(prefix string) Option { return func(c *config) { c.Prefix = prefix }
 func MaxTTL(d time.Duration) Option { return func(c *config) { c.maxTTL, c.maturity = d, d } }
 
 // NodeTimeout is how long a node may take to answer before it counts as down: one
-// second by default. No call waits for it once the other nodes have decided.
+// second by default. Once a majority has answered, a call that could use the other
+// answers, such as Inspect or Break, waits about a quarter of it.
 func NodeTimeout(d time.Duration) Option { return func(c *config) { c.timeout = d } }
 
 // Interop shares names fairly with clients that poll, such as redsync. It turns
