@@ -52,9 +52,6 @@ func proxied(t *testing.T, rawURL string) (*faultproxy.Proxy, string) {
 	require.NoError(t, err)
 	proxy := faultproxy.Start(t, u.Host)
 	u.Host = proxy.Addr
-	if u.Scheme == "postgres" {
-		u.RawQuery = "default_query_exec_mode=exec" // so that a trap sees each statement's text
-	}
 	return proxy, u.String()
 }
 

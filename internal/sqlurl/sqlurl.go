@@ -10,6 +10,10 @@ import (
 	"net/url"
 	"strings"
 	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/stdlib"
 )
 
 const (
@@ -61,6 +65,24 @@ func Connector(rawURL string) (driver.Connector, error) {
 func strayAt(address string) bool {
 	end := strings.IndexAny(address, "/?#")
 	return end >= 0 && strings.Contains(address[end:], "@")
+}
+
+func postgresConnector(u *url.URL) (driver.Connector, error) {
+	config, err := pgx.ParseConfig(u.String())
+	if bad, ok := errors.AsType[*pgconn.ParseConfigError](err); ok {
+		bad.ConnString = "postgres://" + u.Host
+	}
+	if err != nil {
+		return nil, err
+	}
+	if !u.Query().Has("default_query_exec_mode") {
+		// One round trip and no named statement, which a pooler would lose.
+		config.DefaultQueryExecMode = pgx.QueryExecModeExec
+	}
+	if config.ConnectTimeout == 0 {
+		config.ConnectTimeout = connectTimeout
+	}
+	return stdlib.GetConnector(*config), nil
 }
 
 // TakeStoreParams removes from a URL the parameters table and poll, in any

@@ -135,16 +135,11 @@ func TestTLSIsPreferredAndVerifiedOnRequest(t *testing.T) {
 	require.ErrorContains(t, testserver.OpenSQL(t, plain+"?ssl-ca="+cert).Ping(), "TLS", "asking for TLS never falls back")
 }
 
-func TestStatementsArePreparedUnlessAPoolerWouldLoseThem(t *testing.T) {
-	server := testserver.SharedPostgres(t)
-	prepared := func(url string) (n int) {
-		require.NoError(t, testserver.OpenSQL(t, url).QueryRow("SELECT count(*) FROM pg_prepared_statements").Scan(&n))
-		return n
-	}
-	direct, pooled := server.NewDatabase(t), testserver.PgBouncer(t, server).NewDatabase(t)
-	require.Equal(t, 1, prepared(direct))
-	require.Zero(t, prepared(direct+"?default_query_exec_mode=exec"))
-	for range 5 { // more clients than the pooler has connections
-		require.Zero(t, prepared(pooled))
+func TestStatementsPassThroughPgBouncer(t *testing.T) {
+	url := testserver.PgBouncer(t, testserver.SharedPostgres(t)).NewDatabase(t)
+	for n := range 5 {
+		var got int
+		require.NoError(t, testserver.OpenSQL(t, url).QueryRow("SELECT $1::int", n).Scan(&got))
+		require.Equal(t, n, got)
 	}
 }
