@@ -32,27 +32,28 @@ var sqlLoads = []lockLoad{
 
 // sqlLoads runs with durable commits.
 func (s *session) sqlLoads(url string) {
-	open := func() (store.Store, func()) {
-		db := s.openSQL(url)
-		return sqlstore.New(db), func() { _ = db.Close() }
+	on := func(name, url string) library {
+		return holdfastLibrary(name, func() (store.Store, func()) {
+			db := s.openSQL(url)
+			return sqlstore.New(db), func() { _ = db.Close() }
+		})
 	}
-	libraries := []library{holdfastLibrary("holdfast", open), s.leaseRow(url, deleteLease)}
+	libraries := []library{on("holdfast", url), s.leaseRow(url)}
 	if strings.HasPrefix(url, "postgres:") {
-		// It is not the usual recipe, but shows what the same shortcut is worth to it.
-		unflushed := s.leaseRow(url, deleteLease+" RETURNING set_config('synchronous_commit', 'off', true)")
-		unflushed.name, unflushed.peer = "lease row, release not flushed", false
-		libraries = append(libraries, unflushed)
+		// A caller's own pool prepares statements, as pgx does by default. The pool
+		// of a URL does not, for the sake of poolers.
+		prepared := url + "?default_query_exec_mode=cache_statement"
+		libraries = []library{on("holdfast", prepared), on("holdfast, from a URL", url), s.leaseRow(prepared)}
 	}
 	for _, load := range sqlLoads {
 		s.compareLocks(load, libraries...)
 	}
 	for _, crowd := range []int{10, 1000, 10_000} {
 		if name := fmt.Sprintf("A hand-over in a StrictOrder line of %d", crowd); s.rows.MatchString(name) {
-			sqlStore, disconnect := open()
-			client := holdfast.New(sqlStore)
+			db := s.openSQL(url)
+			client := holdfast.New(sqlstore.New(db))
 			s.printFigure(name, short(s.drainLine(client, crowd)))
-			s.check(client.Close())
-			disconnect()
+			s.check(errors.Join(client.Close(), db.Close()))
 		}
 	}
 }
@@ -63,12 +64,10 @@ func (s *session) openSQL(url string) *sql.DB {
 	return db
 }
 
-const deleteLease = "DELETE FROM leases WHERE name = ? AND owner = ?"
-
-// leaseRow is the usual recipe at its best: one statement to take a row, release
+// leaseRow is the usual recipe at its best: one statement to take a row and one
 // to delete it, both prepared, and a retry every 1 to 3 ms. It has no fence, no
 // line and no renewal.
-func (s *session) leaseRow(url, release string) library {
+func (s *session) leaseRow(url string) library {
 	return library{name: "lease row", peer: true, connect: func(goroutines int) locker {
 		db := s.openSQL(url)
 		d, err := sqldialect.Detect(s.ctx, db)
@@ -89,7 +88,7 @@ func (s *session) leaseRow(url, release string) library {
 		}
 		take, err := db.Prepare(d.Rebind(fmt.Sprintf(upsert, d.Now())))
 		s.check(err)
-		free, err := db.Prepare(d.Rebind(release))
+		free, err := db.Prepare(d.Rebind("DELETE FROM leases WHERE name = ? AND owner = ?"))
 		s.check(err)
 		changes := func(ctx context.Context, statement *sql.Stmt, name, owner string) (changed bool, err error) {
 			err = sqldialect.RetryConflicts(ctx, func() error {

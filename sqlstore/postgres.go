@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/holdfast-lock/holdfast/store"
 )
@@ -55,15 +54,8 @@ func (s session) callHeads(depthOf map[string]int, own []string) ([]row, error) 
 	return query(s, "SELECT "+rowColumns+" FROM {table}_heads(?, ?, ?)", literals(names, depths, words(own)), scanRow)
 }
 
-// briefLease is the longest lease whose release need not wait for the disk.
-const briefLease = 30 * time.Second
-
-// callLeave waits for the disk only if a crash that undid the deletion would
-// block a name for long. Exclusion does not depend on it: a grant is always a
-// write, and the log is flushed in order, so one that follows makes it durable.
 func (s session) callLeave(changes []*change) (deleted []string, err error) {
-	durable := slices.ContainsFunc(changes, func(c *change) bool { return grantLease(c.Claim) > briefLease })
-	return query(s, "SELECT {table}_leave(?, ?)", append(literals(words(idsOf(changes))), durable), scanText)
+	return query(s, "SELECT {table}_leave(?)", literals(words(idsOf(changes))), scanText)
 }
 
 // array builds an array's text form, which any driver can send. Each element

@@ -75,16 +75,12 @@ BEGIN
 END $$;
 
 -- Deletes claims that have not expired, and returns their ids.
-CREATE OR REPLACE FUNCTION {table}_leave(ids text[], durable boolean)
+CREATE OR REPLACE FUNCTION {table}_leave(ids text[])
 RETURNS SETOF text
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
 AS $$
 DECLARE
   clock bigint := {now};
-  setting text;
 BEGIN
-  IF NOT durable THEN
-    setting := set_config('synchronous_commit', 'off', true); -- for this transaction only
-  END IF;
   RETURN QUERY DELETE FROM {table} WHERE id = ANY (ids) AND expires > clock AND linger = 0 RETURNING id;
 END $$;
