@@ -65,7 +65,7 @@ func New(s store.Store, options ...Option) *Client {
 	c.defaults, c.unusable = settings{terms: terms{ttl: defaultTTL, limit: 1}, wait: -1, client: c}.with(options)
 	c.defaults.client = nil
 	if s == nil {
-		c.unusable = invalid("the store is nil")
+		c.unusable = store.Invalid("the store is nil")
 		return c
 	}
 	s.Attach(store.Hooks{
@@ -114,7 +114,7 @@ func (c *Client) DoAll(ctx context.Context, names []string, work func(context.Co
 
 func (c *Client) do(ctx context.Context, call call, work func(context.Context) error, options []Option) (err error) {
 	if work == nil {
-		return &AcquireError{Name: call.firstName(), Err: invalid("the function is nil")}
+		return &AcquireError{Name: call.firstName(), Err: store.Invalid("the function is nil")}
 	}
 	call.working = true
 	lease, err := c.lease(ctx, call, options)
@@ -146,7 +146,7 @@ func (c *Client) check(ctx context.Context) error {
 	case c.unusable != nil:
 		return c.unusable
 	case ctx == nil:
-		return invalid("the context is nil")
+		return store.Invalid("the context is nil")
 	case c.open.Err() != nil:
 		return ErrClosed
 	case ctx.Err() != nil:

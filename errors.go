@@ -21,8 +21,8 @@ var (
 	ErrUnsupported = store.ErrUnsupported
 	// ErrClosed means that the client was closed.
 	ErrClosed = store.ErrClosed
-	// ErrInvalid means a bad name or option. The message says which.
-	ErrInvalid = errors.New("holdfast: invalid argument")
+	// ErrInvalid means a bad name, option or URL. The message says which.
+	ErrInvalid = store.ErrInvalid
 )
 
 var (
@@ -49,10 +49,6 @@ func (e *AcquireError) Error() string {
 }
 
 func (e *AcquireError) Unwrap() error { return e.Err }
-
-func invalid(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))
-}
 
 // contextError matches both the error and the cause of a context that has ended.
 func contextError(ctx context.Context) error {

@@ -23,6 +23,7 @@ func TestImportsPointOneWay(t *testing.T) {
 		{`/|/store|/memstore|/sqlstore|/fence|/fence/sqlfence`, ``, foreign},
 		{`/|/fence.*|/sale.*|/otelholdfast|` + stores, `/storeurl|` + forTests, stores},
 		{`/|/fence.*|/otelholdfast|` + stores, ``, `/sale.*`},
+		{stores, `/storeurl`, `/`},
 		{`/otelholdfast`, ``, `.*(redis|otel/sdk).*`},
 		{`/etcdstore|/zkstore`, ``, `.*go-redis.*|` + sqlDriver},
 		{`/redisstore|/redlock|/zkstore|/fence/redisfence|/sale.*`, ``, `go\.etcd\.io/.*|` + sqlDriver},

@@ -50,7 +50,7 @@ func (s settings) with(options []Option) (settings, error) {
 	changed := s
 	for _, option := range options {
 		if option == nil {
-			return s, invalid("an option is nil")
+			return s, store.Invalid("an option is nil")
 		}
 		if err := option(&changed); err != nil {
 			return s, err
@@ -92,7 +92,7 @@ func Wait(d time.Duration) Option {
 	return func(s *settings) error {
 		s.wait = d
 		if d < 0 {
-			return invalid("Wait is %v; it cannot be negative", d)
+			return store.Invalid("Wait is %v; it cannot be negative", d)
 		}
 		return nil
 	}
@@ -107,7 +107,7 @@ func Limit(n int) Option {
 	return func(s *settings) error {
 		s.limit = min(n, store.Unlimited)
 		if n < 1 {
-			return invalid("Limit is %d; it must be at least 1", n)
+			return store.Invalid("Limit is %d; it must be at least 1", n)
 		}
 		return nil
 	}
@@ -136,10 +136,10 @@ func Label(text string) Option {
 func Logger(logger *slog.Logger) Option {
 	return func(s *settings) error {
 		if s.client == nil {
-			return invalid("Logger is an option of New, not of a call")
+			return store.Invalid("Logger is an option of New, not of a call")
 		}
 		if logger == nil {
-			return invalid("Logger is nil")
+			return store.Invalid("Logger is nil")
 		}
 		s.client.logger = logger
 		return nil
@@ -150,7 +150,7 @@ func Logger(logger *slog.Logger) Option {
 func Observe(observer Observer) Option {
 	return func(s *settings) error {
 		if s.client == nil {
-			return invalid("Observe is an option of New, not of a call")
+			return store.Invalid("Observe is an option of New, not of a call")
 		}
 		s.client.observer = observer
 		return nil
@@ -159,24 +159,24 @@ func Observe(observer Observer) Option {
 
 func checkDuration(option string, d, least time.Duration) error {
 	if d < least || d > maxLease {
-		return invalid("%s is %v; it must be from %v to 366 days", option, d, least)
+		return store.Invalid("%s is %v; it must be from %v to 366 days", option, d, least)
 	}
 	return nil
 }
 
 func checkName(name string) error {
 	if name == "" {
-		return invalid("the name is empty")
+		return store.Invalid("the name is empty")
 	}
 	return checkText("the name", name, maxNameBytes)
 }
 
 func checkText(what, text string, maxBytes int) error {
 	if len(text) > maxBytes {
-		return invalid("%s has %d bytes; the limit is %d", what, len(text), maxBytes)
+		return store.Invalid("%s has %d bytes; the limit is %d", what, len(text), maxBytes)
 	}
 	if !utf8.ValidString(text) {
-		return invalid("%s is not valid UTF-8", what)
+		return store.Invalid("%s is not valid UTF-8", what)
 	}
 	return nil
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/holdfast-lock/holdfast/store"
 )
 
 type callKind int
@@ -120,7 +122,7 @@ func (c call) checkedNames() ([]string, error) {
 		return nil, checkName(c.name)
 	}
 	if len(c.names) == 0 || len(c.names) > maxNames {
-		return nil, invalid("there are %d names; there must be from 1 to %d", len(c.names), maxNames)
+		return nil, store.Invalid("there are %d names; there must be from 1 to %d", len(c.names), maxNames)
 	}
 	for _, name := range c.names {
 		if err := checkName(name); err != nil {

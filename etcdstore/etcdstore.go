@@ -9,11 +9,9 @@ package etcdstore
 
 import (
 	"context"
-	"fmt"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/holdfast-lock/holdfast"
 	"github.com/holdfast-lock/holdfast/internal/recipe"
 	"github.com/holdfast-lock/holdfast/store"
 )
@@ -33,11 +31,11 @@ func Prefix(prefix string) Option { return func(b *backend) { b.prefix = prefix 
 func New(client *clientv3.Client, options ...Option) store.Store {
 	b := &backend{client: client, prefix: DefaultPrefix}
 	if client == nil {
-		b.invalid = fmt.Errorf("%w: the etcd client is nil", holdfast.ErrInvalid)
+		b.invalid = store.Invalid("the etcd client is nil")
 	}
 	for _, option := range options {
 		if option == nil {
-			b.invalid = fmt.Errorf("%w: an etcdstore option is nil", holdfast.ErrInvalid)
+			b.invalid = store.Invalid("an etcdstore option is nil")
 			break
 		}
 		option(b)

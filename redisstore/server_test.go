@@ -165,8 +165,10 @@ func TestWrongPasswordFailsAtOnceAndIsNotShown(t *testing.T) {
 func TestUnusableClientOrPrefixIsAnError(t *testing.T) {
 	s := newScene(t)
 	_, err := lockClient(t, nil).Lock(s.ctx, "x")
+	require.ErrorIs(t, err, holdfast.ErrInvalid)
 	require.ErrorContains(t, err, "client is nil")
 	_, err = lockClient(t, s.admin, redisstore.Prefix("\xff")).Lock(s.ctx, "x")
+	require.ErrorIs(t, err, holdfast.ErrInvalid)
 	require.ErrorContains(t, err, "prefix")
 	closed := redis.NewClient(&redis.Options{Addr: s.server.Addr})
 	require.NoError(t, closed.Close())

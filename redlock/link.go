@@ -2,13 +2,11 @@ package redlock
 
 import (
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/holdfast-lock/holdfast"
 	"github.com/holdfast-lock/holdfast/internal/redislocks"
 	"github.com/holdfast-lock/holdfast/store"
 )
@@ -292,8 +290,8 @@ func (l *link) checkDistinct(runID string) {
 		same := other != l && other.runID == runID
 		other.mu.Unlock()
 		if same {
-			l.quorum.refuse(fmt.Errorf("%w: Redlock nodes %d and %d are the same server",
-				holdfast.ErrInvalid, min(l.index, other.index)+1, max(l.index, other.index)+1))
+			l.quorum.refuse(store.Invalid("Redlock nodes %d and %d are the same server",
+				min(l.index, other.index)+1, max(l.index, other.index)+1))
 		}
 	}
 }

@@ -24,7 +24,6 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/holdfast-lock/holdfast"
 	"github.com/holdfast-lock/holdfast/internal/batch"
 	"github.com/holdfast-lock/holdfast/internal/redislocks"
 	"github.com/holdfast-lock/holdfast/store"
@@ -116,11 +115,11 @@ func New(clients []redis.UniversalClient, options ...Option) store.Store {
 func (q *quorum) connect(clients []redis.UniversalClient) (err error) {
 	switch {
 	case len(clients) == 0 || len(clients) > maxNodes:
-		return fmt.Errorf("%w: Redlock has %d nodes; it needs from 1 to %d", holdfast.ErrInvalid, len(clients), maxNodes)
+		return store.Invalid("Redlock has %d nodes; it needs from 1 to %d", len(clients), maxNodes)
 	case q.maxTTL <= 0:
-		return fmt.Errorf("%w: MaxTTL is %v; it must be positive", holdfast.ErrInvalid, q.maxTTL)
+		return store.Invalid("MaxTTL is %v; it must be positive", q.maxTTL)
 	case q.timeout <= 0:
-		return fmt.Errorf("%w: NodeTimeout is %v; it must be positive", holdfast.ErrInvalid, q.timeout)
+		return store.Invalid("NodeTimeout is %v; it must be positive", q.timeout)
 	}
 	if q.clerk, err = redislocks.NewClerk(q.Config); err != nil {
 		return err

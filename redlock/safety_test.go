@@ -186,14 +186,14 @@ func TestRefusals(t *testing.T) {
 		clients []redis.UniversalClient
 		option  redlock.Option
 	}{
-		"has 0 nodes":                 {},
-		"node 2: holdfast: the Redis": {clients: append(one, nil)},
-		"not a Cluster":               {clients: []redis.UniversalClient{cluster}},
-		"MaxTTL is 0s":                {one, redlock.MaxTTL(0)},
-		"NodeTimeout is -1ns":         {one, redlock.NodeTimeout(-1)},
-		"not valid UTF-8":             {one, redlock.Prefix("\xff")},
-		"above Redlock's MaxTTL":      {one, redlock.MaxTTL(time.Second)},
-		"NOAUTH":                      {one, patient},
+		"has 0 nodes": {},
+		"node 2: holdfast: invalid argument: the Redis": {clients: append(one, nil)},
+		"not a Cluster":          {clients: []redis.UniversalClient{cluster}},
+		"MaxTTL is 0s":           {one, redlock.MaxTTL(0)},
+		"NodeTimeout is -1ns":    {one, redlock.NodeTimeout(-1)},
+		"not valid UTF-8":        {one, redlock.Prefix("\xff")},
+		"above Redlock's MaxTTL": {one, redlock.MaxTTL(time.Second)},
+		"NOAUTH":                 {one, patient},
 	} {
 		client := holdfast.New(redlock.New(c.clients, c.option), quiet)
 		_, err := client.Lock(t.Context(), "x")

@@ -19,7 +19,6 @@ package sqlstore
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"regexp"
 	"time"
@@ -58,7 +57,7 @@ const DefaultTable = "holdfast_locks"
 func Table(name string) Option {
 	return func(s *settings) error {
 		if s.table = name; !tableName.MatchString(name) {
-			return fmt.Errorf("sqlstore: the table name %q must be a lower-case letter, then up to 47 more, digits or underscores", name)
+			return store.Invalid("sqlstore: the table name %q must be a lower-case letter, then up to 47 more, digits or underscores", name)
 		}
 		return nil
 	}
@@ -70,7 +69,7 @@ func Table(name string) Option {
 func Poll(d time.Duration) Option {
 	return func(s *settings) error {
 		if s.poll = d; d < quickestPoll || d > time.Second {
-			return fmt.Errorf("sqlstore: Poll is %v; it must be from 1ms to 1s", d)
+			return store.Invalid("sqlstore: Poll is %v; it must be from 1ms to 1s", d)
 		}
 		return nil
 	}
@@ -80,7 +79,7 @@ func newSettings(options []Option) (settings, error) {
 	s := settings{table: DefaultTable, poll: 50 * time.Millisecond}
 	for _, option := range options {
 		if option == nil {
-			return s, errors.New("sqlstore: an option is nil")
+			return s, store.Invalid("sqlstore: an option is nil")
 		}
 		if err := option(&s); err != nil {
 			return s, err

@@ -14,6 +14,8 @@ var (
 	ErrUnsupported = errors.New("holdfast: not supported")
 	// ErrClosed means that the client or its store was closed.
 	ErrClosed = errors.New("holdfast: closed")
+	// ErrInvalid means a bad name, option or URL. The message says which.
+	ErrInvalid = errors.New("holdfast: invalid argument")
 )
 
 // Unavailable marks cause as a failure that time may cure.
@@ -22,6 +24,11 @@ func Unavailable(cause error) error {
 		return cause
 	}
 	return fmt.Errorf("%w: %w", ErrUnavailable, cause)
+}
+
+// Invalid returns an error that matches [ErrInvalid], formatted as by [fmt.Errorf].
+func Invalid(format string, args ...any) error {
+	return fmt.Errorf("%w: %w", ErrInvalid, fmt.Errorf(format, args...))
 }
 
 // NoEffect marks the error of an Acquire that certainly left nothing in the

@@ -6,7 +6,6 @@ package storeurl
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -46,7 +45,7 @@ var openers = map[string]opener{
 // A fault in the URL matches [holdfast.ErrInvalid]. No error quotes a password.
 func Open(ctx context.Context, url string, options ...holdfast.Option) (*holdfast.Client, error) {
 	if ctx == nil {
-		return nil, fmt.Errorf("%w: the context is nil", holdfast.ErrInvalid)
+		return nil, store.Invalid("the context is nil")
 	}
 	if err := ctx.Err(); err != nil {
 		return nil, err
@@ -56,8 +55,8 @@ func Open(ctx context.Context, url string, options ...holdfast.Option) (*holdfas
 	open, known := openers[scheme]
 	if !known {
 		// What stands in the scheme's place is not quoted: it may be a password.
-		return nil, fmt.Errorf("%w: a store URL must start with one of these schemes: %s",
-			holdfast.ErrInvalid, strings.Join(slices.Sorted(maps.Keys(openers)), ", "))
+		return nil, store.Invalid("a store URL must start with one of these schemes: %s",
+			strings.Join(slices.Sorted(maps.Keys(openers)), ", "))
 	}
 	s, disconnect, err := open(ctx, scheme+":"+rest)
 	if err != nil {

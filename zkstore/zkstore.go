@@ -17,7 +17,6 @@ import (
 
 	"github.com/go-zookeeper/zk"
 
-	"github.com/holdfast-lock/holdfast"
 	"github.com/holdfast-lock/holdfast/internal/recipe"
 	"github.com/holdfast-lock/holdfast/internal/urlpart"
 	"github.com/holdfast-lock/holdfast/internal/zkpath"
@@ -59,7 +58,7 @@ func Interop(layout Layout) Option { return func(b *backend) { b.layout = layout
 func New(servers []string, options ...Option) store.Store {
 	b := &backend{root: DefaultRoot}
 	if err := b.configure(servers, options); err != nil {
-		b.invalid = fmt.Errorf("%w: zkstore: %w", holdfast.ErrInvalid, err)
+		b.invalid = store.Invalid("zkstore: %w", err)
 	}
 	b.sessions = recipe.NewSessions(b.openSession)
 	return recipe.New(b)

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/holdfast-lock/holdfast"
 	"github.com/holdfast-lock/holdfast/internal/urlpart"
+	"github.com/holdfast-lock/holdfast/store"
 )
 
 // common is what both kinds of URL say.
@@ -28,7 +28,7 @@ type common struct {
 type form struct{ store, defaultPort, usage string }
 
 func (f form) invalid(err error) error {
-	return fmt.Errorf("%w: %s URL: %w; the form is %s", holdfast.ErrInvalid, f.store, err, f.usage)
+	return store.Invalid("%s URL: %w; the form is %s", f.store, err, f.usage)
 }
 
 // parse reads the common parts, and gives each other parameter to its reader.

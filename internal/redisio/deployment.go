@@ -89,10 +89,10 @@ func New(client redis.UniversalClient, policy Policy) *Deployment {
 
 func refusalOf(client redis.UniversalClient, policy Policy) error {
 	if value := reflect.ValueOf(client); !value.IsValid() || value.Kind() == reflect.Pointer && value.IsNil() {
-		return errors.New("holdfast: the Redis client is nil")
+		return store.Invalid("the Redis client is nil")
 	}
 	if policy.Replicas != nil && *policy.Replicas < 0 {
-		return fmt.Errorf("holdfast: Replicas(%d) is negative", *policy.Replicas)
+		return store.Invalid("Replicas(%d) is negative", *policy.Replicas)
 	}
 	switch client := client.(type) {
 	case interface{ Options() *redis.RingOptions }:

@@ -1,12 +1,12 @@
 package redislocks
 
 import (
-	"fmt"
 	"strings"
 	"sync"
 	"unicode/utf8"
 
 	"github.com/holdfast-lock/holdfast/internal/redisio"
+	"github.com/holdfast-lock/holdfast/store"
 )
 
 // DefaultPrefix starts the keys of a store with no Prefix option.
@@ -33,7 +33,7 @@ func (k *keys) Route() string { return k.counter }
 func newLayout(prefix string, clustered bool) (layout, error) {
 	l := layout{prefix: prefix, clustered: clustered}
 	if !utf8.ValidString(prefix) {
-		return l, fmt.Errorf("holdfast: the prefix %q is not valid UTF-8", prefix)
+		return l, store.Invalid("the prefix %q is not valid UTF-8", prefix)
 	}
 	if !clustered {
 		only := prefix + helper + "fence"
@@ -41,7 +41,7 @@ func newLayout(prefix string, clustered bool) (layout, error) {
 		return l, nil
 	}
 	if _, rest, opened := strings.Cut(prefix, "{"); opened && strings.Index(rest, "}") < 1 {
-		return l, fmt.Errorf("holdfast: on a Cluster the prefix %q must have a whole hash tag or no {", prefix)
+		return l, store.Invalid("on a Cluster the prefix %q must have a whole hash tag or no {", prefix)
 	}
 	counters := sync.OnceValue(func() []string {
 		all := make([]string, redisio.Slots)

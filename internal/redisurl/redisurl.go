@@ -16,8 +16,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/holdfast-lock/holdfast"
 	"github.com/holdfast-lock/holdfast/internal/urlpart"
+	"github.com/holdfast-lock/holdfast/store"
 )
 
 // Kind is the shape of a deployment.
@@ -96,7 +96,7 @@ func Parse(rawURL string) (*Config, error) {
 	return config, nil
 }
 
-func invalid(err error) error { return fmt.Errorf("%w: Redis URL: %w", holdfast.ErrInvalid, err) }
+func invalid(err error) error { return store.Invalid("Redis URL: %w", err) }
 
 func parse(rawURL string) (*Config, error) {
 	name, rest, _ := strings.Cut(rawURL, ":")
