@@ -136,6 +136,14 @@ func TestHoldsThatWereToEndTogetherEndEachByItself(t *testing.T) {
 	require.EqualValues(t, 1, f.redis.ZCard(f.ctx, f.key(0, "holds")).Val(), "only the placeholder is left")
 }
 
+func TestHoldsAmongRefusalsAllExpire(t *testing.T) {
+	f := newFixture(t, sale.Spec{Stock: 500, PerBuyer: 1, Hold: time.Hour})
+	together(1000, func(i int) { _, _ = f.try(fmt.Sprint(i/2), 1, "") })
+	f.balances(0, 500, 0)
+	f.age(time.Hour)
+	f.balances(500, 0, 0)
+}
+
 func TestHoldThatIsDueTwiceReturnsOnce(t *testing.T) {
 	f := newFixture(t, sale.Spec{Stock: 50, Hold: time.Hour})
 	for _, order := range f.buyMany(50) {

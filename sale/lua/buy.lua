@@ -42,7 +42,7 @@ local head = string.format('%s,%.0f,0,%.0f,', holding and 'h' or 's', s.now, s.h
 local usual = shut or available > 0 and ACCEPTED or SOLD_OUT
 
 -- This loop is the hot path: it makes no calls to Redis and, as a rule, converts no numbers.
-local reply, records, tokens, counts, size = { s.now, s.hold, round, usual }, s.records, {}, {}, 0
+local reply, records, counts, size = { s.now, s.hold, round, usual }, s.records, {}, 0
 local fresh, countOf = {}, {} -- what this batch has written, by token and by buyer, if it has repeats
 local tickets = {} -- by token: one to write, or false for one to take away
 for i = 1, n do
@@ -67,7 +67,6 @@ for i = 1, n do
       local record = head .. tail
       outcome, available = ACCEPTED, available - units
       records[size + 1], records[size + 2] = token, record
-      if holding then tokens[size / 2 + 1] = token end
       if bought then
         if before then count = int(units + before) end
         counts[size + 1], counts[size + 2] = buyer, count
@@ -87,7 +86,11 @@ if size > 0 then
   local taken = s.available - available
   if holding then
     s.held = s.held + taken
-    push(s.deadlines, int(s.now + s.hold), table.concat(tokens))
+    -- As a rule all were accepted. If not, their tokens move to the front.
+    if size < 2 * n then
+      for k = 1, size / 2 do argv[TOKENS + k] = records[2 * k - 1] end
+    end
+    push(s.deadlines, int(s.now + s.hold), table.concat(argv, '', TOKENS + 1, TOKENS + size / 2))
   else
     s.sold = s.sold + taken
   end
