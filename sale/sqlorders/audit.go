@@ -58,6 +58,9 @@ func (s *Store) auditOnce(ctx context.Context, shop *sale.Shop, id string) (audi
 	if !ledger.Quiet || changed && len(audit.Faults) > 0 {
 		audit.Faults = []string{"the sale changed during the audit, so nothing is proved; pause it or wait until it is quiet"}
 	}
+	if before.Phase == sale.Barred {
+		audit.fault("the sale is barred, because Redis has lost an earlier one with this id; rebuild that")
+	}
 	if lagging(before) && len(audit.Faults) > 0 {
 		audit.note("events are waiting for a worker")
 	}

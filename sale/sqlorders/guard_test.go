@@ -2,6 +2,7 @@ package sqlorders_test
 
 import (
 	"context"
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -21,7 +22,7 @@ func (f *fixture) awaitPhase(phase sale.Phase) {
 	testserver.Await(f.t, "the phase", func() error {
 		status, err := f.shop.Status(f.ctx, phone)
 		if err == nil && status.Phase != phase {
-			return context.DeadlineExceeded
+			return fmt.Errorf("it is %s", status.Phase)
 		}
 		return err
 	})
@@ -46,6 +47,7 @@ func TestSaleThatRedisLostIsNotSoldAgain(t *testing.T) {
 			require.ErrorContains(t, shop.Create(f.ctx, mistaken), "rebuild")
 			require.ErrorIs(t, shop.Resume(f.ctx, phone), sale.ErrDamaged)
 		}
+		require.Contains(t, fmt.Sprint(f.audit(0).Faults), "barred")
 		require.NoError(t, ignorant.Delete(f.ctx, phone))
 		require.ErrorIs(t, f.shop.Create(f.ctx, mistaken), sale.ErrDamaged, "the lost sale was not the one deleted")
 
@@ -95,8 +97,8 @@ func TestDeletionWithoutTheDatabaseFreesTheID(t *testing.T) {
 	require.NoError(t, ignorant.Discard(f.ctx, phone))
 	f.work()
 	testserver.Await(t, "the worker to pass the deletion on", func() error {
-		if f.redis.DBSize(f.ctx).Val() > 0 {
-			return context.DeadlineExceeded
+		if keys := f.redis.Keys(f.ctx, "*").Val(); len(keys) > 0 {
+			return fmt.Errorf("%q are left", keys)
 		}
 		return nil
 	})
