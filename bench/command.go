@@ -1,21 +1,18 @@
 package main
 
 import (
-	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/holdfast-lock/holdfast"
 	"github.com/holdfast-lock/holdfast/internal/testserver"
-	"github.com/holdfast-lock/holdfast/redisstore"
 )
 
-var _ = register("timings-command", func(s *session) {
+func (s *session) timeCommand() {
 	server, program := testserver.Redis(s), s.buildCommand()
 	run := func(stdout io.Writer, args ...string) time.Duration {
 		cmd := exec.CommandContext(s.ctx, program, append([]string{"--store", "redis://" + server.Addr}, args...)...)
@@ -34,19 +31,14 @@ var _ = register("timings-command", func(s *session) {
 		}})
 	}
 
-	locks := holdfast.New(redisstore.New(server.Client()), holdfast.TTL(time.Hour), holdfast.Label("nightly export"))
-	defer locks.Close()
 	for _, line := range []string{"list", "list --json"} {
 		s.timeFeature(timing{feature: "`" + line + "`", through: "command", size: 10_000, unit: "locks", run: func(size int) time.Duration {
-			names := make([]string, size)
-			for i := range names {
-				names[i] = fmt.Sprint("order:", i)
-			}
-			for some := range slices.Chunk(names, 1000) {
-				lease, err := locks.LockAll(s.ctx, some)
-				s.check(err)
-				defer func() { s.check(lease.Unlock(s.ctx)) }()
-			}
+			locks := s.redisClient(server, holdfast.TTL(time.Hour), holdfast.Label("nightly export"))
+			defer func() { s.check(locks.Close()) }()
+			s.inParallel(numbered("order:", size), func(name string) error {
+				_, err := locks.Lock(s.ctx, name)
+				return err
+			})
 			var out strings.Builder
 			took := run(&out, strings.Fields(line)...)
 			if listed := strings.Count(out.String(), "order:"); listed != size {
@@ -55,7 +47,7 @@ var _ = register("timings-command", func(s *session) {
 			return took
 		}})
 	}
-})
+}
 
 // buildCommand builds holdfast from the checkout that bench/ is in, and returns its path.
 func (s *session) buildCommand() string {

@@ -28,6 +28,13 @@ type contender struct {
 	start func() (operation, func())
 }
 
+// connected is a contender that needs no setting up.
+func connected(name string, peer bool, work func(ctx context.Context, worker int) error) contender {
+	return contender{name, peer, func() (operation, func()) {
+		return func(ctx context.Context, worker int) (time.Duration, error) { return 0, work(ctx, worker) }, func() {}
+	}}
+}
+
 // row is one load.
 type row struct {
 	name       string

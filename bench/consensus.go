@@ -17,11 +17,6 @@ import (
 	"github.com/holdfast-lock/holdfast/zkstore"
 )
 
-var (
-	_ = register("etcd", (*session).etcdLoads)
-	_ = register("zookeeper", (*session).zooKeeperLoads)
-)
-
 // Both servers sync every write to disk, as they do by default.
 var consensusLoads = []lockLoad{
 	{name: "1 goroutine, distinct names", clients: 1, goroutines: 1, goal: 0.9},

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/holdfast-lock/holdfast"
@@ -15,18 +16,11 @@ import (
 	"github.com/holdfast-lock/holdfast/redisstore"
 )
 
-var _ = register("redis-cost", func(s *session) {
+func (s *session) redisCost() {
 	s.manyHeld(testserver.Redis(s))
 	for _, names := range []int{1, 200} {
 		s.idleWaiters(testserver.Redis(s), names)
 	}
-})
-
-func memoryInUse() uint64 {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.ReadMemStats(&stats)
-	return stats.HeapInuse + stats.StackInuse
 }
 
 // manyHeld keeps locks past their TTL, and lists them.
@@ -89,7 +83,7 @@ func (s *session) idleWaiters(server *testserver.RedisServer, distinct int) {
 	time.Sleep(1500 * time.Millisecond)
 	requests.Store(0)
 	time.Sleep(watch)
-	s.printFigure(fmt.Sprintf("%d idle waiters on %d names", waiters, distinct),
+	s.printFigure(fmt.Sprintf("%d idle waiters on %s", waiters, english.Plural(distinct, "name", "")),
 		fmt.Sprintf("%.1f requests a second", float64(requests.Load())/watch.Seconds()))
 	s.check(client.Close())
 	waiting.Wait()

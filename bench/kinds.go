@@ -13,36 +13,19 @@ import (
 	"github.com/holdfast-lock/holdfast/redisstore"
 )
 
-var _ = register("redis-kinds", func(s *session) {
+func (s *session) redisKinds() {
 	server := testserver.Redis(s)
 	s.sharedBesideExclusive(dialServer(server.Addr))
 	s.lockAllBesideLock(server)
 	s.segments(server)
 	s.crowdedName(server)
-})
+}
 
 // redisClient returns a client that is closed with the suite.
 func (s *session) redisClient(server *testserver.RedisServer, options ...holdfast.Option) *holdfast.Client {
 	client := holdfast.New(redisstore.New(server.Client()), options...)
 	s.Cleanup(func() { _ = client.Close() })
 	return client
-}
-
-func numbered(prefix string, count int) []string {
-	names := make([]string, count)
-	for i := range names {
-		names[i] = prefix + strconv.Itoa(i)
-	}
-	return names
-}
-
-func nothing(context.Context) error { return nil }
-
-// connected is a contender that needs no setting up.
-func connected(name string, peer bool, work func(ctx context.Context, worker int) error) contender {
-	return contender{name, peer, func() (operation, func()) {
-		return func(ctx context.Context, worker int) (time.Duration, error) { return 0, work(ctx, worker) }, func() {}
-	}}
 }
 
 func (s *session) sharedBesideExclusive(dial dialer) {
@@ -136,14 +119,4 @@ func (s *session) drainLine(client *holdfast.Client, length int) time.Duration {
 		gaps[i], previous = entered.Sub(previous), entered
 	}
 	return median(gaps, func(d time.Duration) time.Duration { return d })
-}
-
-// inParallel calls f for each name, from enough goroutines to fill the batches.
-func (s *session) inParallel(names []string, f func(name string) error) {
-	var group errgroup.Group
-	group.SetLimit(256)
-	for _, name := range names {
-		group.Go(func() error { return f(name) })
-	}
-	s.check(group.Wait())
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"crypto/rand"
 	"database/sql"
 	"errors"
 	"strings"
@@ -17,20 +16,6 @@ import (
 	"github.com/holdfast-lock/holdfast/memstore"
 	"github.com/holdfast-lock/holdfast/storeurl"
 )
-
-var (
-	_ = register("timings-locks", (*session).timeLockKinds)
-	_ = register("timings-guards", (*session).timeGuards)
-)
-
-// freshNames are unlike those of the other suites: long, random and not ASCII.
-func freshNames(count int) []string {
-	names := make([]string, count)
-	for i := range names {
-		names[i] = "tenant/\u5ba2\u6237/" + rand.Text() + "/invoice"
-	}
-	return names
-}
 
 // timeEach times f over fresh names, from as many goroutines as a busy service has.
 func (s *session) timeEach(feature, through string, size int, f func(name string) error) {

@@ -10,26 +10,15 @@ import (
 	"flag"
 	"fmt"
 	"log"
-	"maps"
 	"os"
 	"regexp"
 	"runtime/pprof"
-	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/holdfast-lock/holdfast/internal/testserver"
 )
-
-// suites is filled by the file of each suite, through register.
-var suites = map[string]func(*session){}
-
-// register has a result so that it can run as a variable's initializer.
-func register(name string, suite func(*session)) struct{} { //nolint:unparam // see above
-	suites[name] = suite
-	return struct{}{}
-}
 
 // options are the flags.
 type options struct {
@@ -74,12 +63,9 @@ func run() error {
 		return fmt.Errorf("-rounds and -time must be positive")
 	}
 
-	known, names := slices.Sorted(maps.Keys(suites)), flag.Args()
-	switch {
-	case len(names) == 0:
-		names = []string{"redis"}
-	case names[0] == "all":
-		names = slices.DeleteFunc(slices.Clone(known), func(name string) bool { return name == soakSuite })
+	chosen, err := suitesNamed(flag.Args())
+	if err != nil {
+		return err
 	}
 	if *profile != "" {
 		file, err := os.Create(*profile)
@@ -92,14 +78,11 @@ func run() error {
 		}
 		defer pprof.StopCPUProfile()
 	}
-	for _, name := range names {
-		if suites[name] == nil {
-			return fmt.Errorf("no suite %q; there are %q", name, known)
-		}
-		fmt.Printf("\n## %s\n", name)
-		err := testserver.Run(func(t testserver.TB) { suites[name](&session{TB: t, options: o, ctx: context.Background()}) })
+	for _, suite := range chosen {
+		fmt.Printf("\n## %s\n", suite.name)
+		err := testserver.Run(func(t testserver.TB) { suite.run(&session{TB: t, options: o, ctx: context.Background()}) })
 		if err != nil {
-			return fmt.Errorf("%s: %w", name, err)
+			return fmt.Errorf("%s: %w", suite.name, err)
 		}
 	}
 	return nil

@@ -8,18 +8,17 @@ import (
 	"github.com/holdfast-lock/holdfast/internal/testserver"
 )
 
-var (
-	_ = register("redis", func(s *session) {
-		if loads := s.redisLoads(testserver.Redis(s).Addr, true); s.chart != "" {
-			s.check(writeChart(s.chart, loads))
-		}
-	})
-	_ = register("redis-1ms", func(s *session) {
-		proxy := faultproxy.Start(s, testserver.Redis(s).Addr)
-		proxy.SetLatency(time.Millisecond)
-		s.redisLoads(proxy.Addr, false)
-	})
-)
+func (s *session) nearRedis() {
+	if loads := s.redisLoads(testserver.Redis(s).Addr, true); s.chart != "" {
+		s.check(writeChart(s.chart, loads))
+	}
+}
+
+func (s *session) distantRedis() {
+	proxy := faultproxy.Start(s, testserver.Redis(s).Addr)
+	proxy.SetLatency(time.Millisecond)
+	s.redisLoads(proxy.Addr, false)
+}
 
 var redisLoads = []lockLoad{
 	{name: "1 goroutine, distinct names", clients: 1, goroutines: 1, goal: 0.9},

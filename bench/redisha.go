@@ -6,11 +6,6 @@ import (
 	"github.com/holdfast-lock/holdfast/internal/testserver"
 )
 
-var (
-	_ = register("redis-replica", (*session).replicaLoads)
-	_ = register("redis-cluster", (*session).clusterLoads)
-)
-
 // replicaLoads has holdfast wait for a replica that the peers, on the same
 // primary, do not wait for.
 func (s *session) replicaLoads() {

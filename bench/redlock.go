@@ -16,7 +16,7 @@ import (
 // for its new nodes to count. It changes nothing else that is measured.
 const redlockTTL = 3 * time.Second
 
-var _ = register("redlock", func(s *session) {
+func (s *session) redlockLoads() {
 	// The second five, of which two are frozen, take turns with the first.
 	var nodes, damaged []dialer
 	var servers []*testserver.RedisServer
@@ -50,7 +50,7 @@ var _ = register("redlock", func(s *session) {
 	for _, figure := range figures {
 		s.printFigure(figure[0], figure[1])
 	}
-})
+}
 
 func holdfastOnRedlock(name string, nodes []dialer) library {
 	return holdfastLibrary(name, func() (store.Store, func()) {

@@ -19,11 +19,6 @@ import (
 	"github.com/holdfast-lock/holdfast/sale"
 )
 
-var (
-	_ = register("sale", (*session).salePurchases)
-	_ = register("sale-size", (*session).saleSize)
-)
-
 const (
 	buyersAtOnce = 256
 	endless      = 1_000_000_000

@@ -18,8 +18,6 @@ import (
 	"github.com/holdfast-lock/holdfast/sale/salehttp"
 )
 
-var _ = register("sale-http", (*session).saleOverHTTP)
-
 // webClient has a connection for each worker. It is leaner than net/http's, whose
 // own cost would make any two servers look alike.
 type webClient []*bufio.ReadWriter

@@ -11,19 +11,18 @@ import (
 	"github.com/holdfast-lock/holdfast/sale/sqlorders"
 )
 
-var (
-	_ = register("timings-sale", func(s *session) {
-		addr := testserver.Redis(s).Addr
-		s.timeOrderCalls(addr)
-		s.timeSaleCalls(addr)
-	})
-	_ = register("timings-sale-sql", func(s *session) {
-		addr := testserver.Redis(s).Addr
-		s.timeStoredSale(addr, "PostgreSQL", testserver.Postgres(s).NewDatabase)
-		s.timeStoredSale(addr, "MariaDB", testserver.MariaDB(s).NewDatabase)
-		s.timeStoredSale(addr, "SQLite", testserver.SQLite)
-	})
-)
+func (s *session) timeSale() {
+	addr := testserver.Redis(s).Addr
+	s.timeOrderCalls(addr)
+	s.timeSaleCalls(addr)
+}
+
+func (s *session) timeSaleWithSQL() {
+	addr := testserver.Redis(s).Addr
+	s.timeStoredSale(addr, "PostgreSQL", testserver.Postgres(s).NewDatabase)
+	s.timeStoredSale(addr, "MariaDB", testserver.MariaDB(s).NewDatabase)
+	s.timeStoredSale(addr, "SQLite", testserver.SQLite)
+}
 
 // timeOrderCalls makes one call for each of so many orders, 256 at a time.
 func (s *session) timeOrderCalls(addr string) {

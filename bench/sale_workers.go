@@ -15,8 +15,6 @@ import (
 	"github.com/holdfast-lock/holdfast/sale/sqlorders"
 )
 
-var _ = register("sale-workers", (*session).saleWorkers)
-
 // saleWorkers compares orders stored per second. Its waits are those of transactions.
 func (s *session) saleWorkers() {
 	const backlog = 100_000

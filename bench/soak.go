@@ -24,11 +24,6 @@ import (
 	"github.com/holdfast-lock/holdfast/sale/sqlorders"
 )
 
-// soakSuite runs only when it is named.
-const soakSuite = "soak"
-
-var _ = register(soakSuite, (*session).soak)
-
 // footprint is what must not grow.
 type footprint struct{ memory, goroutines, connections, keys int }
 

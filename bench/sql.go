@@ -18,11 +18,9 @@ import (
 	"github.com/holdfast-lock/holdfast/store"
 )
 
-var (
-	_ = register("postgres", func(s *session) { s.sqlLoads(testserver.Postgres(s).NewDatabase(s)) })
-	_ = register("mariadb", func(s *session) { s.sqlLoads(testserver.MariaDB(s).NewDatabase(s)) })
-	_ = register("sqlite", func(s *session) { s.sqlLoads(testserver.SQLite(s)) })
-)
+func (s *session) postgresLoads() { s.sqlLoads(testserver.Postgres(s).NewDatabase(s)) }
+func (s *session) mariaDBLoads()  { s.sqlLoads(testserver.MariaDB(s).NewDatabase(s)) }
+func (s *session) sqliteLoads()   { s.sqlLoads(testserver.SQLite(s)) }
 
 var sqlLoads = []lockLoad{
 	{name: "1 goroutine, distinct names", clients: 1, goroutines: 1, goal: 0.9},
