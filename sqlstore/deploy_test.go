@@ -3,15 +3,21 @@ package sqlstore_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/holdfast-lock/holdfast"
+	"github.com/holdfast-lock/holdfast/internal/sqldialect"
 	"github.com/holdfast-lock/holdfast/internal/testserver"
+	"github.com/holdfast-lock/holdfast/sqlstore"
 	"github.com/holdfast-lock/holdfast/store"
 )
 
@@ -123,4 +129,121 @@ func TestGrantsAndReleasesWaitForTheDisk(t *testing.T) {
 	survivors := holders()
 	require.Len(t, survivors, 1)
 	require.Equal(t, state.Fence, survivors[0].Fence)
+}
+
+func TestTwentyContendersBehindPgBouncer(t *testing.T) {
+	t.Parallel()
+	url := testserver.PgBouncer(t, testserver.SharedPostgres(t)).NewDatabase(t)
+	const ttl = 2 * time.Second
+	proxy, through := proxied(t, url)
+	doomed, err := process(t, through).Lock(t.Context(), "x", holdfast.TTL(ttl))
+	require.NoError(t, err)
+	var clients []*holdfast.Client
+	for range 20 {
+		clients = append(clients, process(t, url))
+	}
+	c := contend(t, clients, 1)
+	c.enter(t, doomed)
+	proxy.Refuse()
+	entry, err := clients[0].Inspect(t.Context(), "x")
+	require.NoError(t, err)
+	for _, holder := range entry.Holders {
+		if holder.Fence == doomed.Fence() {
+			require.LessOrEqual(t, holder.Left, ttl+2*time.Millisecond)
+		}
+	}
+	c.awaitProgress(t)
+	c.stop()
+	proxy.Heal()
+}
+
+// A synctest bubble's wall clock starts in 2000, and a sleep moves it at will.
+func TestClientsClocksAndTimeZonesDoNotMatter(t *testing.T) {
+	eachDatabase(t, func(t *testing.T, url string) {
+		east, west := url, url
+		if strings.HasPrefix(url, "postgres:") {
+			east, west = url+"?timezone=Etc/GMT-12", url+"?timezone=Etc/GMT%2B12"
+		} else if !isSQLite(url) {
+			east, west = url+"?time_zone=%27%2B12:00%27", url+"?time_zone=%27-12:00%27"
+		}
+		observer := bare(t, url)
+		synctest.Test(t, func(t *testing.T) {
+			behind, holder := bare(t, west), newClaim("x", 1, true)
+			require.True(t, acquire(t, behind, holder).Granted())
+			time.Sleep(100 * 365 * 24 * time.Hour)
+			state := acquire(t, bare(t, east), newClaim("x", 1, false))
+			require.False(t, state.Granted())
+			require.InDelta(t, holder.TTL, state.Left, float64(holder.TTL/2))
+			_, err := behind.Renew(t.Context(), holder, time.Hour, 0)
+			require.NoError(t, err)
+		})
+		entry, err := observer.Inspect(t.Context(), "x")
+		require.NoError(t, err)
+		require.InDelta(t, time.Hour, entry.Holders[0].Left, float64(5*time.Minute))
+		require.WithinDuration(t, time.Now(), entry.Holders[0].Since, 5*time.Minute)
+	})
+}
+
+func TestManyProcessesStartOnAnEmptyDatabase(t *testing.T) {
+	eachDatabase(t, func(t *testing.T, url string) {
+		var starting errgroup.Group
+		for i := range 10 {
+			locks := process(t, url)
+			starting.Go(func() error { return locks.Do(t.Context(), fmt.Sprint(i), func(context.Context) error { return nil }) })
+		}
+		require.NoError(t, starting.Wait())
+	})
+}
+
+func TestMigratedTablesNeedOnlyRowRights(t *testing.T) {
+	eachServer(t, func(t *testing.T, url string) {
+		admin := testserver.OpenSQL(t, url)
+		d, err := sqldialect.Detect(t.Context(), admin)
+		require.NoError(t, err)
+		user := "user_" + url[strings.LastIndex(url, "/")+1:]
+		exec(t, admin, "CREATE USER "+user+d.Pick(" PASSWORD '", " IDENTIFIED BY '", "")+testserver.SQLPassword+"'")
+		exec(t, admin, "CREATE TABLE other (n integer)")
+		exec(t, admin, "GRANT SELECT ON other TO "+user)
+		db := testserver.OpenSQL(t, strings.Replace(url, testserver.SQLUser+":", user+":", 1))
+		db.SetMaxOpenConns(1)
+		locks := holdfast.New(sqlstore.New(db, sqlstore.Table("job_locks")))
+		defer locks.Close()
+		_, err = locks.Lock(t.Context(), "x")
+		require.ErrorContains(t, err, "denied", "waiting cannot cure it")
+
+		script, err := sqlstore.DDL(d, sqlstore.Table("job_locks"))
+		require.NoError(t, err)
+		exec(t, testserver.OpenSQL(t, url+d.Pick("", "?multiStatements=true", "")), script)
+		exec(t, admin, "GRANT SELECT ON holdfast_schema TO "+user)
+		exec(t, admin, "GRANT SELECT, INSERT, UPDATE, DELETE ON job_locks TO "+user)
+		if d == sqlstore.MySQL {
+			exec(t, admin, "GRANT SELECT, UPDATE ON job_locks_gate TO "+user)
+		}
+		lease, err := locks.Lock(t.Context(), "x")
+		require.NoError(t, err)
+		_, err = process(t, url).TryLock(t.Context(), "x")
+		require.NoError(t, err, "tables are apart")
+		require.NoError(t, lease.Unlock(t.Context()))
+	})
+}
+
+func TestBadSettingsFailAtOnceAndSayWhy(t *testing.T) {
+	t.Parallel()
+	file, mariadb := testserver.OpenSQL(t, testserver.SQLite(t)), testserver.SharedMariaDB(t).NewDatabase(t)
+	for want, s := range map[string]*sqlstore.Store{
+		"DB is nil":     sqlstore.New(nil),
+		"option is nil": sqlstore.New(file, nil),
+		"table name":    sqlstore.New(file, sqlstore.Table("x; DROP TABLE y")),
+		"Poll is 0s":    sqlstore.New(file, sqlstore.Poll(0)),
+		"autocommit":    sqlstore.New(testserver.OpenSQL(t, mariadb+"?autocommit=0")),
+		"Access denied": sqlstore.New(testserver.OpenSQL(t, strings.Replace(mariadb, testserver.SQLPassword, "x", 1))),
+	} {
+		locks := holdfast.New(s)
+		_, err := locks.Lock(t.Context(), "x")
+		require.ErrorContains(t, err, want)
+		require.NotErrorIs(t, err, holdfast.ErrUnavailable)
+		require.NoError(t, locks.Close())
+	}
+	_, err := sqlstore.DDL(0)
+	require.Error(t, err)
 }
