@@ -247,3 +247,28 @@ func TestBadSettingsFailAtOnceAndSayWhy(t *testing.T) {
 	_, err := sqlstore.DDL(0)
 	require.Error(t, err)
 }
+
+// Applications often give SQLite one connection, and may keep it for long.
+func TestAStatementThatWaitsForSQLitesPoolEndsWithTheStore(t *testing.T) {
+	t.Parallel()
+	db := testserver.OpenSQL(t, testserver.SQLite(t))
+	db.SetMaxOpenConns(1)
+	s := bareOn(t, db)
+	acquire(t, s, newClaim("prepares the statement", 1, true))
+	// It must be the claim that waits, and not the first sweep.
+	swept := newClaim("swept", 1, true)
+	acquire(t, s, swept)
+	require.NoError(t, s.Release(t.Context(), swept, time.Millisecond))
+	await(t, "the sweeps", func() bool { return len(namesIn(t, db)) == 1 })
+
+	taken, err := db.Conn(t.Context())
+	require.NoError(t, err)
+	waits := db.Stats().WaitCount
+	var asking sync.WaitGroup
+	asking.Go(func() { _, _ = s.Acquire(t.Context(), newClaim("ghost", 1, true)) })
+	await(t, "the claim to wait", func() bool { return db.Stats().WaitCount > waits })
+	require.NoError(t, s.Close())
+	require.NoError(t, taken.Close())
+	asking.Wait()
+	require.NotContains(t, namesIn(t, db), "ghost")
+}

@@ -34,12 +34,10 @@ func (f *sqliteFile) take(ctx context.Context, use func() error) error {
 }
 
 // send runs a statement through the pool or, if it is worth keeping, prepared.
-// Then ctx does not interrupt it: it ends within the busy timeout, and the driver
-// would start a goroutine for each.
 func send[T any](ctx context.Context, f *sqliteFile, text string, args []any,
 	once func(context.Context, string, ...any) (T, error), kept func(*sql.Stmt, context.Context, ...any) (T, error),
 ) (result T, err error) {
-	if f.prepared == nil || len(args) > mostPreparedArgs || ctx.Err() != nil {
+	if f.prepared == nil || len(args) > mostPreparedArgs {
 		return once(ctx, text, args...)
 	}
 	if f.prepared[text] == nil {
@@ -49,7 +47,7 @@ func send[T any](ctx context.Context, f *sqliteFile, text string, args []any,
 		}
 		f.prepared[text] = statement
 	}
-	return kept(f.prepared[text], context.WithoutCancel(ctx), args...)
+	return kept(f.prepared[text], ctx, args...)
 }
 
 func (f *sqliteFile) ExecContext(ctx context.Context, text string, args ...any) (sql.Result, error) {
