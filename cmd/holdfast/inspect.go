@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/holdfast-lock/holdfast"
+	"github.com/holdfast-lock/holdfast/internal/sqlurl"
 )
 
 func newListCommand() *cobra.Command {
@@ -81,6 +82,10 @@ func asQuery(command *cobra.Command, timeout time.Duration, ask func(context.Con
 	command.RunE = func(command *cobra.Command, args []string) error {
 		if timeout == 0 {
 			return usageErrorf("--timeout must be above zero")
+		}
+		// A new file would say that every name is free.
+		if path := sqlurl.MissingFile(flagOrVariable(command, "store", storeVariable)); path != "" {
+			return exitWith(exitUnavailable, fmt.Errorf("%s does not exist: the path is wrong, or no lock was ever taken there", path))
 		}
 		ctx, cancel := context.WithTimeout(command.Context(), timeout)
 		defer cancel()

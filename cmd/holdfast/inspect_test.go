@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -148,6 +149,23 @@ func TestQueriesSayWhyTheStoreGaveNoAnswer(t *testing.T) {
 
 		require.Equal(t, exitUsage, invoke(t.Context(), command, "\xff", "--store", "redis://"+frozen.Addr).code)
 		require.Equal(t, exitUsage, invoke(t.Context(), command, "job").code)
+	}
+}
+
+func TestQueriesOfAMistypedSQLitePathCreateNothing(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "locks.db")
+	store, commands := "--store= SQLite:"+path+"?table=jobs", []string{"list", "show", "break"}
+	for _, command := range commands {
+		got := invoke(t.Context(), command, "job", store)
+		require.Equal(t, exitUnavailable, got.code, got.stderr)
+		require.Contains(t, got.stderr, path+" does not exist")
+		require.NoFileExists(t, path)
+	}
+	require.NoError(t, os.WriteFile(path, nil, 0o600))
+	for _, command := range commands {
+		got := invoke(t.Context(), command, "job", store)
+		require.Zero(t, got.code, got.stderr)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -32,6 +33,19 @@ func sqliteConnector(path string) (driver.Connector, error) {
 	// The pool opens connections later, perhaps from another directory.
 	path, err := filepath.Abs(path)
 	return sqliteFile(path), err
+}
+
+// MissingFile returns the path of the SQLite file that using a store URL would
+// create, or nothing if the file exists or the URL is of another kind.
+func MissingFile(rawURL string) string {
+	rawURL, _, _ = strings.Cut(rawURL, "?")
+	connector, _ := Connector(rawURL)
+	if file, ok := connector.(sqliteFile); ok {
+		if _, err := os.Stat(string(file)); errors.Is(err, os.ErrNotExist) {
+			return string(file)
+		}
+	}
+	return ""
 }
 
 type sqliteFile string
