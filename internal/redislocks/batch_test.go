@@ -9,6 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast-lock/holdfast/internal/embedded"
 	"github.com/holdfast-lock/holdfast/internal/redisio"
 	"github.com/holdfast-lock/holdfast/internal/testserver"
 	"github.com/holdfast-lock/holdfast/store"
@@ -31,8 +32,18 @@ func runBatch(t *testing.T, n *Node, ops []*op) {
 // The short cuts of batch.lua must not show: a batch ends as its operations would
 // one at a time, and no fence of a name is given twice.
 func TestBatchMatchesItsOperationsOneByOne(t *testing.T) {
-	const seed, rounds, names = 11, 300, 16
-	client := testserver.Redis(t).Client()
+	t.Run("Redis", func(t *testing.T) { compareBatches(t, testserver.Redis(t).Client(), 300) })
+	// The demo runs on it, and its Lua is not Redis's.
+	t.Run("embedded", func(t *testing.T) {
+		server, err := embedded.StartRedis()
+		require.NoError(t, err)
+		t.Cleanup(server.Close)
+		compareBatches(t, testserver.RedisClient(t, &redis.Options{Addr: server.Addr()}), 20)
+	})
+}
+
+func compareBatches(t *testing.T, client *redis.Client, rounds int) {
+	const seed, names = 11, 16
 	batched, single := newTestNode(t, client, "batched:"), newTestNode(t, client, "single:")
 	random := rand.New(rand.NewPCG(seed, seed))
 	limits := []int{1, 1, 1, 2, store.Unlimited}

@@ -176,7 +176,7 @@ local function admit(asker, hold)
         -- The waiter may be dead, so until it confirms, its grant lapses with its place.
         local _, _, suffix = grant(record, format('%d', min(ttl, lapse - now)))
         messages[channel] = (messages[channel] or '') .. sub(record, 1, ID) .. '|' .. digits(lapse) .. suffix .. ' '
-        woken, spareWakes = true, woken and spareWakes - 1 or spareWakes
+        spareWakes, woken = woken and spareWakes - 1 or spareWakes, true
       else
         fence, spare = grant(record, hold)
         asker = nil

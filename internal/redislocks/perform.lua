@@ -12,7 +12,9 @@ local at, before, count = 1, 0, ARGV[2] + 0
 for k = 1, left do
   local position = hard[k]
   while position > before + count do
-    at, before, count = at + 6, before + count, ARGV[at + 7] + 0
+    -- miniredis assigns locals one by one, so no value may use a name to its left.
+    at, before = at + 6, before + count
+    count = ARGV[at + 1] + 0
   end
   local id = sub(ARGV[at + 2], (position - before - 1) * ID + 1, (position - before) * ID)
   -- Scripts do not roll back, so one operation's error must not cost the others their replies.
