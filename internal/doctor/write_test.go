@@ -13,7 +13,7 @@ import (
 
 func TestWriteScriptTriesEveryCommandOfTheLocks(t *testing.T) {
 	// The first two have checks of their own, and the locks do without the others.
-	apart := []string{"TIME", "PUBLISH", "INFO", "SETRANGE"}
+	apart := []string{"TIME", "PUBLISH", "INFO", "RENAMENX"}
 	scripts, err := filepath.Glob("../redislocks/*.lua")
 	require.NoError(t, err)
 	require.NotEmpty(t, scripts)

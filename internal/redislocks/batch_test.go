@@ -22,6 +22,14 @@ func newTestNode(t *testing.T, client *redis.Client, prefix string) *Node {
 	return n
 }
 
+// embeddedClient reaches the demo's server, whose Lua and commands are not quite Redis's.
+func embeddedClient(t *testing.T) *redis.Client {
+	server, err := embedded.StartRedis()
+	require.NoError(t, err)
+	t.Cleanup(server.Close)
+	return testserver.RedisClient(t, &redis.Options{Addr: server.Addr()})
+}
+
 func runBatch(t *testing.T, n *Node, ops []*op) {
 	batchCodec{}.Decode(ops, n.deployment.Run(t.Context(), batchCodec{}.Encode(ops), false))
 	for _, o := range ops {
@@ -33,13 +41,7 @@ func runBatch(t *testing.T, n *Node, ops []*op) {
 // one at a time, and no fence of a name is given twice.
 func TestBatchMatchesItsOperationsOneByOne(t *testing.T) {
 	t.Run("Redis", func(t *testing.T) { compareBatches(t, testserver.Redis(t).Client(), 300) })
-	// The demo runs on it, and its Lua is not Redis's.
-	t.Run("embedded", func(t *testing.T) {
-		server, err := embedded.StartRedis()
-		require.NoError(t, err)
-		t.Cleanup(server.Close)
-		compareBatches(t, testserver.RedisClient(t, &redis.Options{Addr: server.Addr()}), 20)
-	})
+	t.Run("embedded", func(t *testing.T) { compareBatches(t, embeddedClient(t), 20) })
 }
 
 func compareBatches(t *testing.T, client *redis.Client, rounds int) {
@@ -100,4 +102,12 @@ func limitsOn(t *testing.T, n *Node, name string) (limits [2][]int) {
 		}
 	}
 	return limits
+}
+
+func TestALostRenewalLeavesNoKeyOnTheEmbeddedServer(t *testing.T) {
+	client := embeddedClient(t)
+	c := &store.Claim{Name: "x", ID: fmt.Sprintf("%032x", 1), Terms: store.Terms{Limit: 1, TTL: time.Hour}}
+	_, err := newTestNode(t, client, "lock:").Renew(t.Context(), c, c.TTL, 0)
+	require.ErrorIs(t, err, store.ErrLost)
+	require.Zero(t, client.Exists(t.Context(), "lock:x").Val())
 }

@@ -13,7 +13,7 @@ for i = 1, #KEYS do
     reply[i] = 'r'
   else
     -- A replica may merely lack the key. This writes nothing, but a replica refuses it.
-    local written = redis.pcall('SETRANGE', KEYS[i], 0, '')
+    local written = redis.pcall('RENAMENX', KEYS[i], KEYS[i])
     if type(written) == 'table' and string.find(written.err, 'READONLY', 1, true) then
       return written
     end
