@@ -10,31 +10,46 @@ import (
 
 // Archive remembers sales outside Redis, so that one that Redis has lost is not
 // started again with its full stock. Package sqlorders has one. Its methods must be
-// safe to repeat, in any order; an outage is an error that matches [ErrUnavailable].
+// safe to repeat; an outage is an error that matches [ErrUnavailable].
 type Archive interface {
 	// Admit records a sale. It returns the incarnation of another one with the same
 	// id that was never retired, or "" if there is none.
 	Admit(ctx context.Context, sale Info) (lost string, err error)
-	// Retire records that a sale was deleted on purpose.
+	// Retire records that a sale was deleted on purpose. An Admit of that sale may
+	// come later, and must not undo it.
 	Retire(ctx context.Context, id, incarnation string) error
+	// Reinstate records that a sale is being restored: it is no longer retired, and
+	// every other one with its id is.
+	Reinstate(ctx context.Context, sale Info) error
 }
 
-// Guard makes the shop ask archive about each new sale before it sells or consumes
-// any of it, and in Create. A sale that takes the place of a lost one is then
-// [Barred] for every shop. The answer is kept in Redis, so only a sale's first use
-// needs the archive. Guard does no I/O.
+// Guard makes the shop ask archive about each new sale before it opens, sells or
+// consumes it. A sale that takes the place of a lost one is then [Barred] for every
+// shop. The answer is kept in Redis, so only a sale's first use needs the archive.
+// Guard does no I/O.
 func (s *Shop) Guard(archive Archive) { s.archive.Store(&archive) }
 
-// The values of the home segment's field "archive".
+// Marks are fields of the home segment. They are only ever set, so one that arrives
+// late undoes nothing.
 const (
-	archiveAsked    = "asked" // it may know the sale, and so must be told of its deletion
-	archiveAnswered = "answered"
+	markAsked    = "asked" // the archive may know the sale, and so must be told of its deletion
+	markAnswered = "answered"
 )
+
+// mark fails once the sale's deletion has begun.
+func (s *Shop) mark(ctx context.Context, l *listing, mark string) error {
+	set, err := s.count(ctx, l.home(), setScript, "stage", stageCreating+" "+stageRestoring+" "+stageReady, mark, 1)
+	if err == nil && set == 0 {
+		return errStale
+	}
+	return err
+}
 
 // archiveWait bounds the calls to an archive, which no one caller's context may cut short.
 const archiveWait = 10 * time.Second
 
-var errBarred = fmt.Errorf("%w: an earlier sale with this id was lost, so this one would sell its stock again", ErrDamaged)
+var errBarred = fmt.Errorf("%w: an earlier sale with this id was lost, so this one would sell its stock again "+
+	"(to start afresh, rebuild it and then delete it)", ErrDamaged)
 
 // vet returns nil once the sale is barred if it has to be, or if the shop has no archive.
 func (s *Shop) vet(ctx context.Context, l *listing) error {
@@ -70,19 +85,12 @@ func (s *Shop) vettedStatus(ctx context.Context, id string) (status Status, err 
 func (s *Shop) ask(archive Archive, l *listing) error {
 	ctx, cancel := context.WithTimeout(s.life, archiveWait)
 	defer cancel()
-	mark := func(value string) error {
-		set, err := s.count(ctx, l.home(), setScript, "stage", stageReady, "archive", value)
-		if err == nil && set == 0 {
-			return errStale
-		}
-		return err
-	}
 	// Another process may have asked since the sale was looked up.
 	home, err := s.tally(ctx, l.home())
-	if err != nil || home.epoch == l.home().epoch && home.archive == archiveAnswered {
+	if err != nil || home.epoch == l.home().epoch && home.answered {
 		return err
 	}
-	if err := mark(archiveAsked); err != nil {
+	if err := s.mark(ctx, l, markAsked); err != nil {
 		return err
 	}
 	if err := s.reportDeletions(ctx); err != nil {
@@ -96,14 +104,26 @@ func (s *Shop) ask(archive Archive, l *listing) error {
 	if err != nil {
 		return err
 	}
-	return mark(archiveAnswered)
+	return s.mark(ctx, l, markAnswered)
+}
+
+// reinstate tells the archive, if the shop has one, that the sale is being restored.
+func (s *Shop) reinstate(ctx context.Context, l *listing) error {
+	archive := s.archive.Load()
+	if archive == nil {
+		return nil
+	}
+	if err := s.mark(ctx, l, markAsked); err != nil {
+		return err
+	}
+	return (*archive).Reinstate(ctx, l.Info)
 }
 
 // noteDeletion leaves word for the archive, which the deleting shop may not have.
-// The sale's stage must no longer be ready, so that nobody begins to ask.
+// The sale's deletion must have begun, so that nobody begins to ask.
 func (s *Shop) noteDeletion(ctx context.Context, home *tally) error {
 	now, err := s.tallyHome(ctx, home.info.ID)
-	if err != nil || now.epoch != home.epoch || now.archive == "" {
+	if err != nil || now.epoch != home.epoch || !now.asked {
 		return err
 	}
 	return deletions.add(ctx, s, home.info)

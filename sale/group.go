@@ -19,6 +19,9 @@ func (s *Shop) regroup(ctx context.Context, id, group, verb string) error {
 		return err
 	}
 	return s.withSale(ctx, id, func(l *listing) error {
+		if err := s.vet(ctx, l); err != nil {
+			return err
+		}
 		return each(l.segments, func(_ int, g *segment) error {
 			_, err := s.count(ctx, g, regroupScript, group, verb)
 			return err

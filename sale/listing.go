@@ -68,7 +68,7 @@ func (s *Shop) lookUp(ctx context.Context, id string) (*listing, error) {
 	}
 	l := s.newListing(home.info, home.epoch)
 	l.home().evicting.Store(home.evicting)
-	l.vetted.Store(home.archive == archiveAnswered)
+	l.vetted.Store(home.answered)
 	if known, loaded := s.listings.LoadOrStore(id, l); loaded && known.(*listing).home().epoch == home.epoch {
 		return known.(*listing), nil
 	}

@@ -61,13 +61,15 @@ func (s *Shop) finishCreating(ctx context.Context, l *listing) error {
 	if errors.Is(err, ErrExists) {
 		return fmt.Errorf("%w: segments of an earlier sale with this id remain", ErrDamaged)
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		err = s.vet(ctx, l) // before it is ready, or a shop without a guard could sell it meanwhile
 	}
-	if err := catalog.add(ctx, s, l.Info); err != nil {
-		return err
+	if err == nil {
+		err = catalog.add(ctx, s, l.Info)
 	}
-	_, err = s.count(ctx, l.home(), setScript, "stage", stageCreating, "stage", stageReady)
+	if err == nil {
+		_, err = s.count(ctx, l.home(), setScript, "stage", stageCreating, "stage", stageReady)
+	}
 	if errors.Is(err, errStale) {
 		return errAgain
 	}

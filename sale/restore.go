@@ -53,6 +53,9 @@ func (s *Shop) Restore(ctx context.Context, snapshot Snapshot) (Restored, error)
 	r := restoration{shop: s, listing: s.newListing(snapshot.Info, randomWord(incarnationLength))}
 	err = s.persist(ctx, func() error { return r.prepare(ctx) })
 	if err == nil {
+		err = s.persist(ctx, func() error { return s.reinstate(ctx, r.listing) })
+	}
+	if err == nil {
 		err = r.load(ctx, snapshot)
 	}
 	if err == nil {
@@ -93,10 +96,17 @@ func (r *restoration) prepare(ctx context.Context) error {
 	}
 	// An empty sale that was in the way has been overwritten, except where it had more segments.
 	for i, t := range tallies {
-		if t.keys > 0 && t.info.Incarnation != l.Incarnation {
-			if err := r.shop.remove(ctx, i, t); err != nil {
+		if t.keys == 0 || t.info.Incarnation == l.Incarnation {
+			continue
+		}
+		if t.asked {
+			// This shop may have no archive, where that sale would stand and bar this one.
+			if err := deletions.add(ctx, r.shop, t.info); err != nil {
 				return err
 			}
+		}
+		if err := r.shop.remove(ctx, i, t); err != nil {
+			return err
 		}
 	}
 	return deletions.remove(ctx, r.shop, l.Info)

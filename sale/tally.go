@@ -17,7 +17,7 @@ const storedFormat = "1"
 type tally struct {
 	info               Info
 	epoch, stage, gate string
-	archive            string
+	asked, answered    bool  // see [Shop.mark]
 	keys               int64 // how many of the segment's keys exist
 	now                time.Time
 	moreDue            bool // not all due holds have been expired yet
@@ -58,7 +58,8 @@ func decodeTally(sale string, texts []string) (*tally, error) {
 			},
 			Incarnation: fields["incarnation"], Created: timeOf(number("created")),
 		},
-		epoch: fields["epoch"], stage: fields["stage"], gate: fields["gate"], archive: fields["archive"],
+		epoch: fields["epoch"], stage: fields["stage"], gate: fields["gate"],
+		asked: number(markAsked) == 1, answered: number(markAnswered) == 1,
 		keys: number("keys"), now: timeOf(number("now")), moreDue: number("more_due") == 1,
 		total: number("total"), available: number("available"), held: number("held"), sold: number("sold"),
 		returned: number("returned"), orders: number("orders"), events: number("events"), parked: number("parked"),

@@ -107,6 +107,6 @@ unless it is barred and has no orders.`,
 			})
 		}),
 	}))
-	command.Flags().StringVar(&incarnation, "incarnation", "", "which of the sales that have had this id (default the one that was lost)")
+	command.Flags().StringVar(&incarnation, "incarnation", "", "which of the sales that have had this id (default the one that was lost, or else deleted last)")
 	return command
 }

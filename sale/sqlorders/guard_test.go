@@ -124,6 +124,60 @@ func TestRebuiltSaleNoLongerCountsAsDeleted(t *testing.T) {
 	}
 }
 
+func TestRebuildAfterADeletionTakesTheSaleThatWasDeleted(t *testing.T) {
+	spec := sale.Spec{ID: phone, Stock: 1}
+	eachSQL(t, spec, func(t *testing.T, f *fixture) {
+		f.shop.Guard(f.Store)
+		f.record(nil, f.buy("first", ""))
+		require.NoError(t, f.redis.FlushAll(f.ctx).Err())
+		require.ErrorIs(t, f.shop.Create(f.ctx, spec), sale.ErrDamaged, "and so SQL has a later sale, with all of the stock")
+		for range 3 {
+			rebuilt, err := f.Rebuild(f.ctx, f.shop, phone, "")
+			require.NoError(t, err)
+			require.Zero(t, rebuilt.Available)
+			require.NoError(t, f.shop.Discard(f.ctx, phone))
+		}
+	})
+}
+
+func TestRepairBeforeAnyWorkerDoesNotBarTheNextSale(t *testing.T) {
+	t.Parallel()
+	spec := sale.Spec{ID: phone, Stock: 1}
+	f := newFixture(t, testserver.SQLite(t), spec)
+	require.NoError(t, f.Repair(f.ctx, f.newShop(), phone))
+	require.NoError(t, f.shop.Delete(f.ctx, phone))
+	f.shop.Guard(f.Store)
+	require.NoError(t, f.shop.Create(f.ctx, spec))
+}
+
+func TestBatchThatIsStoredAfterAPurgeDoesNotBarTheNextSale(t *testing.T) {
+	t.Parallel()
+	spec := sale.Spec{ID: phone, Stock: 1}
+	f := newFixture(t, testserver.SQLite(t), spec)
+	f.shop.Guard(f.Store)
+	f.buy("u", "")
+	status, err := f.shop.Status(f.ctx, phone)
+	require.NoError(t, err)
+	require.NoError(t, f.shop.Discard(f.ctx, phone))
+	require.NoError(t, f.Purge(f.ctx, phone))
+	require.NoError(t, f.Record(f.ctx, &sale.Batch{Sale: status.Info}))
+	require.NoError(t, f.shop.Create(f.ctx, spec))
+}
+
+func TestPurgeGivesUpALostSale(t *testing.T) {
+	t.Parallel()
+	spec := sale.Spec{ID: phone, Stock: 1}
+	f := newFixture(t, testserver.SQLite(t), spec)
+	f.shop.Guard(f.Store)
+	f.buy("u", "")
+	status, err := f.shop.Status(f.ctx, phone)
+	require.NoError(t, err)
+	require.NoError(t, f.redis.FlushAll(f.ctx).Err())
+	require.NoError(t, f.Purge(f.ctx, phone))
+	require.NoError(t, f.Record(f.ctx, &sale.Batch{Sale: status.Info}))
+	require.NoError(t, f.shop.Create(f.ctx, spec))
+}
+
 func TestOnlyASalesFirstUseNeedsTheDatabase(t *testing.T) {
 	t.Parallel()
 	spec := sale.Spec{ID: phone, Stock: 2}

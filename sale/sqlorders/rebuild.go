@@ -17,19 +17,17 @@ type Rebuilt struct {
 
 // Rebuild restores a sale that Redis has lost, and leaves it paused. An empty
 // incarnation means the first sale with this id that was never deleted, or else the
-// latest. The others count as deleted from then on. Like Work, it makes the Store the
-// shop's guard. See [sale.Shop.Restore].
+// one that was deleted last. The others count as deleted from then on. Like Work, it
+// makes the Store the shop's guard. See [sale.Shop.Restore].
 func (s *Store) Rebuild(ctx context.Context, shop *sale.Shop, id, incarnation string) (Rebuilt, error) {
 	t, incarnations, err := s.incarnations(ctx, id)
 	if err != nil {
 		return Rebuilt{}, classify(err)
 	}
 	if incarnation == "" && len(incarnations) > 0 {
-		standing, err := t.standing(ctx, id)
-		if err != nil {
+		if incarnation, err = t.lastInUse(ctx, id); err != nil {
 			return Rebuilt{}, classify(err)
 		}
-		incarnation = append(standing, incarnations[0].Incarnation)[0]
 	}
 	chosen := slices.IndexFunc(incarnations, func(row saleRow) bool { return row.Incarnation == incarnation })
 	if chosen < 0 {
@@ -42,11 +40,6 @@ func (s *Store) Rebuild(ctx context.Context, shop *sale.Shop, id, incarnation st
 	var latest sale.Order
 	var held int64
 	snapshot.Orders = func(yield func(sale.Order, error) bool) {
-		// By now Restore has accepted the snapshot, and the sale cannot yet sell.
-		if err := t.reinstate(ctx, snapshot.Info); err != nil {
-			yield(sale.Order{}, classify(err))
-			return
-		}
 		for order, err := range t.ordersOf(ctx, snapshot.Info) {
 			if order.Updated.After(latest.Updated) {
 				latest = order
@@ -93,8 +86,10 @@ func (r *Rebuilt) explain(latest sale.Order, held int64, others []saleRow) {
 }
 
 // Repair has the workers store every order of a sale again, after SQL has lost
-// rows. It never changes a row that contradicts Redis.
+// rows. It never changes a row that contradicts Redis. Like Work, it makes the Store
+// the shop's guard.
 func (s *Store) Repair(ctx context.Context, shop *sale.Shop, id string) error {
+	shop.Guard(s)
 	status, err := shop.Status(ctx, id)
 	if err != nil {
 		return err
@@ -115,8 +110,9 @@ func (s *Store) Repair(ctx context.Context, shop *sale.Shop, id string) error {
 	return shop.Resend(ctx, id, Group)
 }
 
-// Purge deletes for good the rows of every sale that has had this id. Delete the
-// sale from Redis first.
+// Purge deletes for good the rows of every sale that has had this id, and keeps only
+// the fact that each was deleted. So it also gives up a sale that Redis has lost.
+// Delete the sale from Redis first.
 func (s *Store) Purge(ctx context.Context, id string) error {
 	t, incarnations, err := s.incarnations(ctx, id)
 	for _, row := range incarnations {

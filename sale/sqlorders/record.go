@@ -13,7 +13,8 @@ import (
 const recordTimeout = 30 * time.Second
 
 // Record is the [sale.Handler] that the workers run. It stores a batch in one
-// transaction, and rejects each order that the database will not take.
+// transaction, and rejects each order that the database will not take. Make the
+// Store the guard of the shop that feeds it, or the sale's deletion will pass for a loss.
 func (s *Store) Record(ctx context.Context, batch *sale.Batch) error {
 	ctx, cancel := context.WithTimeout(ctx, recordTimeout)
 	defer cancel()

@@ -34,6 +34,7 @@ var schema = sqldialect.Schema{Name: "sale", Version: 1, Statements: func(d sqld
 )` + d.TableOptions(),
 
 		`CREATE TABLE IF NOT EXISTS holdfast_deletions (` + saleKey + `
+  ordinal bigint NOT NULL,
   PRIMARY KEY (sale, incarnation)
 )` + d.TableOptions(),
 

@@ -141,8 +141,11 @@ func (t tables) ordersOf(ctx context.Context, info sale.Info) iter.Seq2[sale.Ord
 
 // purge deletes the sale's row after its orders, so that it can be repeated.
 func (t tables) purge(ctx context.Context, info sale.Info) error {
-	err := t.exec(ctx, "DELETE FROM holdfast_orders WHERE "+inSale, idRange(info)...)
-	for _, table := range []string{"holdfast_restocks", "holdfast_sales", "holdfast_deletions"} {
+	err := t.retire(ctx, info.ID, info.Incarnation) // a late batch would bring the row back
+	if err == nil {
+		err = t.exec(ctx, "DELETE FROM holdfast_orders WHERE "+inSale, idRange(info)...)
+	}
+	for _, table := range []string{"holdfast_restocks", "holdfast_sales"} {
 		if err == nil {
 			err = t.exec(ctx, "DELETE FROM "+table+whereSale, info.ID, info.Incarnation)
 		}
