@@ -38,7 +38,7 @@ const (
 
 // mark fails once the sale's deletion has begun.
 func (s *Shop) mark(ctx context.Context, l *listing, mark string) error {
-	set, err := s.count(ctx, l.home(), setScript, "stage", stageCreating+" "+stageRestoring+" "+stageReady, mark, 1)
+	set, err := s.count(ctx, l.home(), setScript, "stage", stagesBeforeDeletion, mark, 1)
 	if err == nil && set == 0 {
 		return errStale
 	}
@@ -140,11 +140,23 @@ func (s *Shop) reportDeletions(ctx context.Context) error {
 	deleted, err := deletions.members(ctx, s)
 	for _, info := range deleted {
 		if err == nil {
-			err = (*archive).Retire(ctx, info.ID, info.Incarnation)
+			err = s.retire(ctx, *archive, info)
 		}
 		if err == nil {
 			err = deletions.remove(ctx, s, info)
 		}
 	}
 	return err
+}
+
+// retire takes its word back if a restoration of the sale has overtaken it.
+func (s *Shop) retire(ctx context.Context, archive Archive, deleted Info) error {
+	if err := archive.Retire(ctx, deleted.ID, deleted.Incarnation); err != nil {
+		return err
+	}
+	home, err := s.tallyHome(ctx, deleted.ID)
+	if err != nil || home.info.Incarnation != deleted.Incarnation || home.stage == stageDeleting {
+		return err
+	}
+	return archive.Reinstate(ctx, home.info)
 }

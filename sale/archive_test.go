@@ -167,3 +167,28 @@ func TestServicesThatStartTogetherAgree(t *testing.T) {
 	require.NoError(t, f.redis.FlushAll(f.ctx).Err())
 	start(sale.ErrDamaged)
 }
+
+// slowToRetire calls meanwhile ahead of each Retire.
+type slowToRetire struct {
+	*memory
+	meanwhile func()
+}
+
+func (a slowToRetire) Retire(ctx context.Context, id, incarnation string) error {
+	a.meanwhile()
+	return a.memory.Retire(ctx, id, incarnation)
+}
+
+func TestLateWordOfADeletionLeavesARestoredSaleGuarded(t *testing.T) {
+	archive, kept := newMemory(), newTable()
+	f := newFixture(t, sale.Spec{Stock: 2}).guarded(archive)
+	f.buy("first", 1, "k")
+	kept.info = f.status().Info
+	restore := func() {
+		_, err := f.Restore(f.ctx, kept.snapshot())
+		require.NoError(t, err)
+	}
+	require.NoError(t, f.guarded(slowToRetire{archive, restore}).Discard(f.ctx, "phone"))
+	require.NoError(t, f.redis.FlushAll(f.ctx).Err())
+	require.ErrorIs(t, f.Create(f.ctx, kept.info.Spec), sale.ErrDamaged)
+}

@@ -53,9 +53,9 @@ func (s *Shop) discard(ctx context.Context, id string, evenIfDamaged bool) error
 		if !evenIfDamaged && home.stage != stageDeleting && tallies.events() > 0 {
 			return ErrDamaged
 		}
-		if home.stage == stageCreating || home.stage == stageReady {
+		if home.epoch != "" {
 			g := s.segment(id, 0, "", home.epoch)
-			if _, err := s.count(ctx, g, setScript, "stage", stageCreating+" "+stageReady, "stage", stageDeleting); errors.Is(err, errStale) {
+			if _, err := s.count(ctx, g, setScript, "stage", stagesBeforeDeletion, "stage", stageDeleting); errors.Is(err, errStale) {
 				return errAgain
 			} else if err != nil {
 				return err

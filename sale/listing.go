@@ -15,6 +15,8 @@ const (
 	stageRestoring = "restoring"
 	stageReady     = "ready"
 	stageDeleting  = "deleting"
+
+	stagesBeforeDeletion = stageCreating + " " + stageRestoring + " " + stageReady // as set.lua takes them
 )
 
 // listing is what never changes about a sale, short of a Delete or a Restore.
