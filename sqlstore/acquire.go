@@ -52,7 +52,7 @@ func (a *acquisition) grant(ticket int64) {
 }
 
 // Acquire implements [store.Store].
-func (s *Store) Acquire(ctx context.Context, c *store.Claim) (store.State, error) {
+func (s *lockTable) Acquire(ctx context.Context, c *store.Claim) (store.State, error) {
 	a := s.claims.begin(c)
 	inFlight, err := s.acquires.Do(ctx, a)
 	wrote := inFlight != nil
@@ -82,7 +82,7 @@ func (s *Store) Acquire(ctx context.Context, c *store.Claim) (store.State, error
 	return a.state, nil
 }
 
-func (s *Store) flushAcquires(ctx context.Context, attempts []*acquisition) {
+func (s *lockTable) flushAcquires(ctx context.Context, attempts []*acquisition) {
 	s.hooks.Batch(len(attempts))
 	err := s.connect(ctx, func(db session) error {
 		s.sweeper.inUse()
@@ -115,7 +115,7 @@ func unsettled(attempts []*acquisition, joining bool) []*acquisition {
 }
 
 // join adds the rows of attempts. Unless that grants them, the next round looks.
-func (s *Store) join(db session, attempts []*acquisition, p *plan) error {
+func (s *lockTable) join(db session, attempts []*acquisition, p *plan) error {
 	if len(attempts) == 0 {
 		return nil
 	}

@@ -230,7 +230,7 @@ func TestMigratedTablesNeedOnlyRowRights(t *testing.T) {
 func TestBadSettingsFailAtOnceAndSayWhy(t *testing.T) {
 	t.Parallel()
 	file, mariadb := testserver.OpenSQL(t, testserver.SQLite(t)), testserver.SharedMariaDB(t).NewDatabase(t)
-	for want, s := range map[string]*sqlstore.Store{
+	for want, s := range map[string]store.Store{
 		"DB is nil":     sqlstore.New(nil),
 		"option is nil": sqlstore.New(file, nil),
 		"table name":    sqlstore.New(file, sqlstore.Table("x; DROP TABLE y")),

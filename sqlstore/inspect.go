@@ -14,7 +14,7 @@ import (
 const listPage = 1000
 
 // ask is [Store.connect] for a caller that must return when ctx ends.
-func ask[T any](ctx context.Context, s *Store, f func(session) (T, error)) (T, error) {
+func ask[T any](ctx context.Context, s *lockTable, f func(session) (T, error)) (T, error) {
 	return interrupt.Call(ctx, func() (result T, err error) {
 		err = s.connect(ctx, func(db session) (err error) {
 			result, err = f(db)
@@ -64,13 +64,13 @@ func (r row) party() store.Party {
 }
 
 // Inspect implements [store.Store].
-func (s *Store) Inspect(ctx context.Context, name string) (store.Entry, error) {
+func (s *lockTable) Inspect(ctx context.Context, name string) (store.Entry, error) {
 	rows, err := ask(ctx, s, func(db session) ([]row, error) { return db.describe("name = ?", []byte(name)) })
 	return entryOf(name, rows), err
 }
 
 // List implements [store.Store]. It holds no connection while it yields.
-func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[store.Entry, error] {
+func (s *lockTable) List(ctx context.Context, prefix string) iter.Seq2[store.Entry, error] {
 	return func(yield func(store.Entry, error) bool) {
 		end := prefix + "\xff" // a byte that UTF-8 never has
 		for from := prefix; from != end; {
@@ -103,7 +103,7 @@ func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[store.Entry, 
 }
 
 // Break implements [store.Store].
-func (s *Store) Break(ctx context.Context, name string, now bool) (bool, error) {
+func (s *lockTable) Break(ctx context.Context, name string, now bool) (bool, error) {
 	return ask(ctx, s, func(db session) (bool, error) {
 		rows, err := db.describe("name = ?", []byte(name))
 		if err != nil {

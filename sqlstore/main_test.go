@@ -63,9 +63,9 @@ func process(t *testing.T, url string, options ...holdfast.Option) *holdfast.Cli
 }
 
 // bare returns a store with no client over it, whose table exists.
-func bare(t *testing.T, url string) *sqlstore.Store { return bareOn(t, testserver.OpenSQL(t, url)) }
+func bare(t *testing.T, url string) store.Store { return bareOn(t, testserver.OpenSQL(t, url)) }
 
-func bareOn(t *testing.T, db *sql.DB) *sqlstore.Store {
+func bareOn(t *testing.T, db *sql.DB) store.Store {
 	s := sqlstore.New(db)
 	s.Attach(store.Hooks{Logger: quiet, Batch: func(int) {}})
 	t.Cleanup(func() { require.NoError(t, s.Close()) })

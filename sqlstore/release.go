@@ -15,7 +15,7 @@ import (
 const abandonedWait = 50 * time.Millisecond
 
 // Renew implements [store.Store].
-func (s *Store) Renew(ctx context.Context, c *store.Claim, ttl, keep time.Duration) (store.State, error) {
+func (s *lockTable) Renew(ctx context.Context, c *store.Claim, ttl, keep time.Duration) (store.State, error) {
 	renewal := &change{Claim: c, ticket: s.claims.ticket(c), lease: max(ttl, keep)}
 	if _, err := s.renewals.Do(ctx, renewal); err != nil {
 		return store.State{}, err
@@ -23,12 +23,12 @@ func (s *Store) Renew(ctx context.Context, c *store.Claim, ttl, keep time.Durati
 	return store.State{Since: renewal.sent, TTL: ttl}, renewal.err
 }
 
-func (s *Store) flushRenewals(ctx context.Context, renewals []*change) {
+func (s *lockTable) flushRenewals(ctx context.Context, renewals []*change) {
 	s.flush(ctx, renewals, func(db session) error { return db.prolong(renewals, held) })
 }
 
 // Release implements [store.Store].
-func (s *Store) Release(ctx context.Context, c *store.Claim, keep time.Duration) error {
+func (s *lockTable) Release(ctx context.Context, c *store.Claim, keep time.Duration) error {
 	r := s.claims.withdraw(c)
 	stray, inFlight := s.claims.doubts(r)
 	if len(inFlight) > 0 {
@@ -65,7 +65,7 @@ func (s *Store) Release(ctx context.Context, c *store.Claim, keep time.Duration)
 }
 
 // dropTombstone follows flushes that are now over, and may have been only slow.
-func (s *Store) dropTombstone(ctx context.Context, r *record, keep time.Duration) {
+func (s *lockTable) dropTombstone(ctx context.Context, r *record, keep time.Duration) {
 	if stray, _ := s.claims.doubts(r); stray {
 		return
 	}
@@ -76,7 +76,7 @@ func (s *Store) dropTombstone(ctx context.Context, r *record, keep time.Duration
 	s.sweeper.after(keep)
 }
 
-func (s *Store) flushReleases(ctx context.Context, releases []*change) {
+func (s *lockTable) flushReleases(ctx context.Context, releases []*change) {
 	s.flush(ctx, releases, func(db session) error {
 		var leaving, staying, buried []*change
 		for _, c := range releases {
@@ -97,7 +97,7 @@ func (s *Store) flushReleases(ctx context.Context, releases []*change) {
 }
 
 // flush fails all changes if write fails, since what it says of each is then in doubt.
-func (s *Store) flush(ctx context.Context, changes []*change, write func(session) error) {
+func (s *lockTable) flush(ctx context.Context, changes []*change, write func(session) error) {
 	s.hooks.Batch(len(changes))
 	// Statements that lock rows in one order do not deadlock.
 	slices.SortFunc(changes, func(a, b *change) int { return cmp.Compare(a.ID, b.ID) })

@@ -33,7 +33,7 @@ func DDL(d Dialect, options ...Option) (string, error) {
 }
 
 func (s settings) schema() sqldialect.Schema {
-	return sqldialect.Schema{Name: s.table, Version: 1, Statements: func(d Dialect) []string {
+	return sqldialect.Schema{Name: s.table, Version: sqldialect.LocksVersion, Statements: func(d Dialect) []string {
 		script, _ := scripts.ReadFile(d.Pick("postgres.sql", "mysql.sql", "sqlite.sql")) // embedded
 		text := strings.NewReplacer("{table}", s.table, "{now}", d.Now(), "\r", "").Replace(string(script))
 		return strings.Split(strings.TrimSuffix(text, ";\n"), ";\n\n")

@@ -59,8 +59,8 @@ func (f *sqliteFile) QueryContext(ctx context.Context, text string, args ...any)
 }
 
 // close frees the statements, which would otherwise last as long as the pool.
-func (f *sqliteFile) close(ctx context.Context) {
-	_ = f.take(ctx, func() error {
+func (f *sqliteFile) close() {
+	_ = f.take(context.Background(), func() error {
 		for _, statement := range f.prepared {
 			_ = statement.Close()
 		}

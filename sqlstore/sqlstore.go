@@ -24,6 +24,7 @@ import (
 	"time"
 
 	"github.com/holdfast-lock/holdfast/internal/batch"
+	"github.com/holdfast-lock/holdfast/internal/interrupt"
 	"github.com/holdfast-lock/holdfast/internal/sqldialect"
 	"github.com/holdfast-lock/holdfast/store"
 )
@@ -33,8 +34,6 @@ const (
 	batchSize = 64
 	// statementTimeout frees a connection that will never answer.
 	statementTimeout = 10 * time.Second
-	// closeWait bounds Close, because a driver may ignore a cancelled context.
-	closeWait = time.Second
 )
 
 var batching = batch.Config{Size: batchSize, Flights: 4, Enough: batchSize, Far: 5 * time.Millisecond}
@@ -88,8 +87,8 @@ func newSettings(options []Option) (settings, error) {
 	return s, nil
 }
 
-// Store implements [store.Store].
-type Store struct {
+// lockTable implements [store.Store].
+type lockTable struct {
 	settings
 	db      *sqldialect.Database
 	refusal error // a bad option
@@ -105,8 +104,8 @@ type Store struct {
 
 // New returns a store in db. It does no I/O: it learns which database db is,
 // and creates its table, on first use.
-func New(db *sql.DB, options ...Option) *Store {
-	s := &Store{file: newSQLiteFile(db)}
+func New(db *sql.DB, options ...Option) store.Store {
+	s := &lockTable{file: newSQLiteFile(db)}
 	s.settings, s.refusal = newSettings(options)
 	s.db = sqldialect.NewDatabase(db, s.schema(), vet)
 	s.acquires = batch.New(batching, s.flushAcquires)
@@ -117,23 +116,23 @@ func New(db *sql.DB, options ...Option) *Store {
 }
 
 // Attach implements [store.Store].
-func (s *Store) Attach(hooks store.Hooks) { s.hooks = hooks }
+func (s *lockTable) Attach(hooks store.Hooks) { s.hooks = hooks }
 
 // Close implements [store.Store]. The *sql.DB stays open.
-func (s *Store) Close() error {
+func (s *lockTable) Close() error {
 	s.acquires.Close()
 	s.renewals.Close()
 	s.releases.Close()
-	ctx, cancel := context.WithTimeout(context.Background(), closeWait)
-	defer cancel()
-	s.sweeper.close(ctx)
-	s.file.close(ctx)
+	interrupt.WaitBriefly(func() {
+		s.sweeper.close()
+		s.file.close()
+	})
 	return nil
 }
 
 // connect calls f with a session. A server's has one connection: given the pool,
 // database/sql might send a statement again without saying so.
-func (s *Store) connect(ctx context.Context, f func(session) error) error {
+func (s *lockTable) connect(ctx context.Context, f func(session) error) error {
 	if s.refusal != nil {
 		return s.refusal
 	}

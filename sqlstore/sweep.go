@@ -5,8 +5,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/holdfast-lock/holdfast/internal/interrupt"
 )
 
 const (
@@ -18,7 +16,7 @@ const (
 // sweeper deletes the expired rows of names that nobody asks for again. They
 // block no one, so it is only tidiness, and an idle store does not poll for them.
 type sweeper struct {
-	store   *Store
+	store   *lockTable
 	ctx     context.Context
 	cancel  context.CancelFunc
 	running sync.WaitGroup
@@ -30,7 +28,7 @@ type sweeper struct {
 	due   time.Time
 }
 
-func newSweeper(s *Store) *sweeper {
+func newSweeper(s *lockTable) *sweeper {
 	w := &sweeper{store: s}
 	w.ctx, w.cancel = context.WithCancel(context.Background())
 	return w
@@ -98,12 +96,12 @@ func (w *sweeper) sweep(ctx context.Context) {
 	}
 }
 
-func (w *sweeper) close(ctx context.Context) {
+func (w *sweeper) close() {
 	w.mu.Lock()
 	w.cancel()
 	if w.timer != nil {
 		w.timer.Stop()
 	}
 	w.mu.Unlock()
-	_, _ = interrupt.Call(ctx, func() (any, error) { w.running.Wait(); return nil, nil })
+	w.running.Wait()
 }

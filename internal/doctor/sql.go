@@ -92,7 +92,7 @@ func examineSQL(ctx context.Context, rawURL string, r *Report) error {
 	}
 
 	table := cmp.Or(params["table"], sqlstore.DefaultTable)
-	schema := sqldialect.Schema{Name: table, Version: 1}
+	schema := sqldialect.Schema{Name: table, Version: sqldialect.LocksVersion}
 	switch exists, err := sqlStep(ctx, func(ctx context.Context) (bool, error) { return schema.Exists(ctx, db, d) }); {
 	case err != nil:
 		r.fail("table", table+" cannot be used", err, "grant the rights that docs/sql.md lists, or upgrade holdfast")

@@ -9,6 +9,9 @@ import (
 	"strings"
 )
 
+// LocksVersion is the version of the lock table, which sqlstore creates and doctor looks for.
+const LocksVersion = 1
+
 // Schema is a set of tables. The table holdfast_schema records its version, so
 // that a release never misreads the tables of a later one.
 type Schema struct {

@@ -27,7 +27,7 @@ func TestClusterReshardsAndFailsOverWithAPassword(t *testing.T) {
 	slot := int(client.ClusterKeySlot(t.Context(), "key").Val())
 	shard := cluster.Shards[0]
 	require.NotSame(t, shard, cluster.Owner(slot))
-	cluster.Reshard(slot, shard)
+	cluster.BeginMigration(slot, shard).Finish()
 	old := shard.Primary
 	cluster.FailOver(shard)
 	cluster.Settle()

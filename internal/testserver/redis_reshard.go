@@ -9,12 +9,6 @@ type Migration struct {
 	from, to *RedisGroup
 }
 
-// Reshard moves a slot and its keys to another shard.
-func (c *RedisCluster) Reshard(slot int, to *RedisGroup) {
-	c.t.Helper()
-	c.BeginMigration(slot, to).Finish()
-}
-
 // BeginMigration opens a slot for moving to another shard, and moves no key yet.
 func (c *RedisCluster) BeginMigration(slot int, to *RedisGroup) *Migration {
 	c.t.Helper()

@@ -80,8 +80,8 @@ func ZooKeeperEnsemble(t TB, size int, settings ...string) []*ZooKeeperServer {
 	return servers
 }
 
-// Ask sends a four-letter command and returns the answer.
-func (s *ZooKeeperServer) Ask(command string) (string, error) {
+// ask sends a four-letter command and returns the answer.
+func (s *ZooKeeperServer) ask(command string) (string, error) {
 	conn, err := net.Dial("tcp", s.Addr)
 	if err != nil {
 		return "", err
@@ -97,7 +97,7 @@ func (s *ZooKeeperServer) Ask(command string) (string, error) {
 
 // Serving returns nil if the server takes clients.
 func (s *ZooKeeperServer) Serving() error {
-	answer, err := s.Ask("srvr")
+	answer, err := s.ask("srvr")
 	if err == nil && !strings.Contains(answer, "Mode: ") {
 		return fmt.Errorf("%s answers %q", s.Addr, answer)
 	}
@@ -106,6 +106,6 @@ func (s *ZooKeeperServer) Serving() error {
 
 // Leads reports whether the server is the leader of an ensemble.
 func (s *ZooKeeperServer) Leads() bool {
-	answer, _ := s.Ask("srvr")
+	answer, _ := s.ask("srvr")
 	return strings.Contains(answer, "Mode: leader")
 }
