@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -50,8 +51,9 @@ func (s *session) manyHeld(server *testserver.RedisServer) {
 	s.printFigure("100,000 locks held for 1.5 TTLs", fmt.Sprintf(
 		"%d still held; %d bytes of client memory each, context included; at most %d goroutines, while renewing", live, each, most))
 
+	const slow = 500 * time.Microsecond
 	admin := server.Client()
-	s.check(admin.ConfigSet(s.ctx, "slowlog-log-slower-than", "500").Err())
+	s.check(admin.ConfigSet(s.ctx, "slowlog-log-slower-than", strconv.FormatInt(slow.Microseconds(), 10)).Err())
 	s.check(admin.ConfigSet(s.ctx, "slowlog-max-len", "10000").Err())
 	s.check(admin.Do(s.ctx, "slowlog", "reset").Err())
 	listed, started := 0, time.Now()
@@ -59,11 +61,11 @@ func (s *session) manyHeld(server *testserver.RedisServer) {
 		s.check(err)
 		listed++
 	}
-	took, longest := time.Since(started), time.Duration(0)
-	for _, slow := range admin.SlowLogGet(s.ctx, 10000).Val() {
-		longest = max(longest, slow.Duration)
+	took, longest := time.Since(started), slow
+	for _, logged := range admin.SlowLogGet(s.ctx, 10000).Val() {
+		longest = max(longest, logged.Duration)
 	}
-	s.printFigure("List of those", fmt.Sprintf("%d in %s; the server's longest command took %s", listed, short(took), short(longest)))
+	s.printFigure("List of those", fmt.Sprintf("%d in %s; no command held the server for over %s", listed, short(took), short(longest)))
 	s.check(client.Close())
 }
 
