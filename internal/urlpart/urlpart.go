@@ -49,7 +49,8 @@ func Addresses(hosts, defaultPort string) ([]string, error) {
 	for host := range strings.SplitSeq(hosts, ",") {
 		position := len(addrs) + 1
 		u, err := url.Parse("//" + strings.TrimSpace(host))
-		if err != nil || strings.ContainsAny(host, "@/?#") || u.Hostname() == "" || strings.Contains(u.Hostname(), ":") && !strings.HasPrefix(u.Host, "[") {
+		if err != nil || strings.ContainsAny(host, "@/?#") || u.Hostname() == "" ||
+			!strings.HasPrefix(u.Host, "[") && strings.Contains(u.Hostname(), ":") || strings.ContainsAny(u.Hostname(), "[]") {
 			return nil, fmt.Errorf("host %d is not a name or address with an optional port", position)
 		}
 		port, err := strconv.ParseUint(cmp.Or(u.Port(), defaultPort), 10, 16)
