@@ -66,7 +66,7 @@ func (n *Node) List(ctx context.Context, prefix string) iter.Seq2[store.Entry, e
 					return
 				}
 				for _, entry := range entries {
-					if len(entry.Holders) > 0 && !yield(entry, nil) {
+					if !yield(entry, nil) {
 						return
 					}
 				}
@@ -75,6 +75,7 @@ func (n *Node) List(ctx context.Context, prefix string) iter.Seq2[store.Entry, e
 	}
 }
 
+// page describes the held names that one SCAN finds.
 func (n *Node) page(
 	ctx context.Context, primary redis.UniversalClient, prefix string, cursor uint64, seen map[string]bool,
 ) (entries []store.Entry, next uint64, err error) {
@@ -97,7 +98,8 @@ func (n *Node) page(
 			})
 		}
 	}
-	return entries, next, inspections.Wait()
+	err = inspections.Wait()
+	return slices.DeleteFunc(entries, func(e store.Entry) bool { return len(e.Holders) == 0 }), next, err
 }
 
 // inspection is the raw contents of one name's keys.

@@ -30,8 +30,7 @@ const NoGrants = -1
 // Voter is a Node that is one of several. It does no batching and keeps no
 // claims: its caller puts the same motions to every voter.
 type Voter struct {
-	node   *Node
-	client redis.UniversalClient
+	node *Node
 	// Room that each Send reuses.
 	ops     []op
 	ordered []*op
@@ -62,7 +61,7 @@ func NewVoter(client redis.UniversalClient, config Config, clerk *Clerk, hints H
 	n := NewNode(client, config)
 	hints.prefix = config.Prefix
 	n.inbox = newInbox(client, n.layout.channel(clerk.terms.channel), hints)
-	v := &Voter{node: n, client: client}
+	v := &Voter{node: n}
 	if n.deployment.Clustered() {
 		return v, fmt.Errorf("%w: a Redlock node must be one server, not a Cluster", store.ErrUnsupported)
 	}
@@ -87,8 +86,8 @@ type Pager func(context.Context) (entries []store.Entry, more bool, err error)
 func (v *Voter) List(prefix string) Pager {
 	cursor, seen := uint64(0), map[string]bool{}
 	return func(ctx context.Context) (entries []store.Entry, more bool, err error) {
-		entries, cursor, err = v.node.page(ctx, v.client, prefix, cursor, seen)
-		return slices.DeleteFunc(entries, func(e store.Entry) bool { return len(e.Holders) == 0 }), cursor != 0, err
+		entries, cursor, err = v.node.page(ctx, v.node.deployment.Client(), prefix, cursor, seen)
+		return entries, cursor != 0, err
 	}
 }
 
