@@ -12,6 +12,15 @@ import (
 	"github.com/holdfast-lock/holdfast/sale/sqlorders"
 )
 
+// newGuardedSale returns a fixture whose shop is guarded, and its sale of one unit.
+func newGuardedSale(t *testing.T) (*fixture, sale.Spec) {
+	t.Parallel()
+	spec := sale.Spec{ID: phone, Stock: 1}
+	f := newFixture(t, testserver.SQLite(t), spec)
+	f.shop.Guard(f.Store)
+	return f, spec
+}
+
 func (f *fixture) try(shop *sale.Shop, buyer string) error {
 	_, err := shop.Buy(f.ctx, sale.Request{Sale: phone, Buyer: buyer, Quantity: 1, Key: "k"})
 	return err
@@ -68,10 +77,7 @@ func TestSaleThatRedisLostIsNotSoldAgain(t *testing.T) {
 }
 
 func TestLossBeforeAnyOrderIsStoredIsNoticedByAWorker(t *testing.T) {
-	t.Parallel()
-	spec := sale.Spec{ID: phone, Stock: 1}
-	f := newFixture(t, testserver.SQLite(t), spec)
-	f.shop.Guard(f.Store)
+	f, spec := newGuardedSale(t)
 	f.buy("first", "")
 	require.NoError(t, f.redis.FlushAll(f.ctx).Err())
 	f.shop = f.newShop()
@@ -82,10 +88,7 @@ func TestLossBeforeAnyOrderIsStoredIsNoticedByAWorker(t *testing.T) {
 }
 
 func TestDeletionWithoutTheDatabaseFreesTheID(t *testing.T) {
-	t.Parallel()
-	spec := sale.Spec{ID: phone, Stock: 1}
-	f := newFixture(t, testserver.SQLite(t), spec)
-	f.shop.Guard(f.Store)
+	f, spec := newGuardedSale(t)
 	ignorant := f.newShop()
 	f.buy("u", "")
 	require.NoError(t, f.redis.ConfigSet(f.ctx, "maxmemory", "1").Err())
@@ -106,10 +109,7 @@ func TestDeletionWithoutTheDatabaseFreesTheID(t *testing.T) {
 }
 
 func TestRebuiltSaleNoLongerCountsAsDeleted(t *testing.T) {
-	t.Parallel()
-	spec := sale.Spec{ID: phone, Stock: 1}
-	f := newFixture(t, testserver.SQLite(t), spec)
-	f.shop.Guard(f.Store)
+	f, spec := newGuardedSale(t)
 	f.buy("u", "")
 	for _, deleter := range []*sale.Shop{f.shop, f.newShop()} {
 		require.NoError(t, deleter.Discard(f.ctx, phone))
@@ -151,10 +151,7 @@ func TestRepairBeforeAnyWorkerDoesNotBarTheNextSale(t *testing.T) {
 }
 
 func TestBatchThatIsStoredAfterAPurgeDoesNotBarTheNextSale(t *testing.T) {
-	t.Parallel()
-	spec := sale.Spec{ID: phone, Stock: 1}
-	f := newFixture(t, testserver.SQLite(t), spec)
-	f.shop.Guard(f.Store)
+	f, spec := newGuardedSale(t)
 	f.buy("u", "")
 	status, err := f.shop.Status(f.ctx, phone)
 	require.NoError(t, err)
@@ -165,10 +162,7 @@ func TestBatchThatIsStoredAfterAPurgeDoesNotBarTheNextSale(t *testing.T) {
 }
 
 func TestPurgeGivesUpALostSale(t *testing.T) {
-	t.Parallel()
-	spec := sale.Spec{ID: phone, Stock: 1}
-	f := newFixture(t, testserver.SQLite(t), spec)
-	f.shop.Guard(f.Store)
+	f, spec := newGuardedSale(t)
 	f.buy("u", "")
 	status, err := f.shop.Status(f.ctx, phone)
 	require.NoError(t, err)
