@@ -183,12 +183,18 @@ func (c *RedisCluster) Settle() {
 // mapped fails unless the node has the right owner for every slot.
 func (c *RedisCluster) mapped(node *RedisNode) error {
 	ranges, err := node.Admin.ClusterSlots(context.Background()).Result() //nolint:staticcheck // Redis 6.2 has nothing newer
+	known := 0
 	for _, slots := range ranges {
+		known += slots.End - slots.Start + 1
 		for _, owner := range c.owners[slots.Start : slots.End+1] {
 			if owner.Primary.Addr != slots.Nodes[0].Addr {
 				return fmt.Errorf("%s has an old owner in slots %d to %d", node.Addr, slots.Start, slots.End)
 			}
 		}
+	}
+	// A node learns of another in the handshake, and of its slots only from a later ping.
+	if err == nil && known < clusterSlots {
+		return fmt.Errorf("%s knows the owners of only %d slots", node.Addr, known)
 	}
 	return err
 }
