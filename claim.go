@@ -31,12 +31,12 @@ const (
 )
 
 // claim is one request to the store, from its first Acquire to its release.
-// One goroutine at a time pursues it.
+// One goroutine at a time asks the store about it.
 type claim struct {
 	store.Claim
 	client *Client
 	terms  terms
-	rider  piggyback.Rider // or nil
+	access piggyback.Access // or nil
 	// wakeup is made when it is first needed, which for a free name is never.
 	wakeup     chan struct{}
 	makeWakeup sync.Once
@@ -55,7 +55,7 @@ type claim struct {
 // newClaim needs c.mu.
 func (c *Client) newClaim(name string, terms terms, queue bool) *claim {
 	c.claims++
-	cl := &claim{client: c, terms: terms, rider: c.newRider(name, terms), Claim: store.Claim{
+	cl := &claim{client: c, terms: terms, access: c.newAccess(name, terms), Claim: store.Claim{
 		Name: name, ID: c.newID(), Queue: queue,
 		Terms: store.Terms{
 			Limit: terms.limit, TTL: min(terms.ttl, cmp.Or(terms.atMost, terms.ttl)), Keep: terms.atLeast,
@@ -84,9 +84,9 @@ func (c *Client) newID() string {
 	return string(text[:])
 }
 
-// pursue asks the store until cl is granted or the request ends. After an error
-// the claim is as it was, for another request to pursue or to abandon.
-func (r *request) pursue(cl *claim) (store.State, error) {
+// awaitGrant asks the store until cl is granted or the request ends. After an error
+// the claim is as it was, for another request to go on with or to abandon.
+func (r *request) awaitGrant(cl *claim) (store.State, error) {
 	for stale, pauses := 0, 0; ; {
 		if cl.due == 0 || r.awaitWake(cl) {
 			cl.due = 0 // if this request ends now, the next inherits the wake
@@ -159,8 +159,8 @@ func (r *request) ask(cl *claim) (store.State, error) {
 	switch {
 	case r.from != nil:
 		state, err = cl.transfer(ctx, r.from)
-	case cl.rider != nil:
-		state, err = cl.rider.Acquire(ctx, r.client.store, &cl.Claim)
+	case cl.access != nil:
+		state, err = cl.access.Acquire(ctx, r.client.store, &cl.Claim)
 	default:
 		state, err = r.client.store.Acquire(ctx, &cl.Claim)
 	}

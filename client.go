@@ -43,8 +43,8 @@ type Client struct {
 	lastDoubt atomic.Int64
 	closedAt  atomic.Int64 // when Close started; written under mu
 	waiting   atomic.Int64 // calls that have had to wait
-	// riders is for the exclusive claims whose terms have none.
-	riders atomic.Pointer[piggyback.Source]
+	// accessFactory is for the exclusive claims whose terms have none.
+	accessFactory atomic.Pointer[piggyback.Factory]
 
 	// mu guards the rest, and every queue, grant, hold and lease of this client.
 	// It is never held across a call to the store, the observer or the logger.

@@ -13,8 +13,8 @@ import (
 const (
 	// stopTime is how long Close gives holders to notice, stop and unlock.
 	stopTime = 2 * time.Second
-	// closePatience is how long Close waits for the next release to be confirmed.
-	closePatience = 2 * time.Second
+	// closeWait is how long Close waits for the next release to be confirmed.
+	closeWait = 2 * time.Second
 )
 
 // Shutdown closes the client once its holders have finished. It ends waits and
@@ -147,7 +147,7 @@ func (c *Client) awaitReleases() (more <-chan struct{}, err error) {
 		}
 		select {
 		case <-changed:
-		case <-time.After(closePatience):
+		case <-time.After(closeWait):
 			return more, fmt.Errorf("%w: %d claims were not released and will expire", ErrUnavailable, pending)
 		}
 	}

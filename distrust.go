@@ -93,7 +93,7 @@ func (cl *claim) untrusted(state store.State) error {
 	if cl.answered.sub(sent) >= state.TTL-margin(state.TTL) {
 		return errStaleGrant
 	}
-	if cl.answered >= c.reach(state.Horizon) {
+	if cl.answered >= c.horizonTime(state.Horizon) {
 		return errUnconfirmed
 	}
 	if instant(c.lastDoubt.Load()) < sent {
@@ -107,9 +107,9 @@ func (cl *claim) untrusted(state store.State) error {
 	return nil
 }
 
-// reach returns the time up to which a [store.Horizon] trusts its grants at
+// horizonTime returns the time up to which a [store.Horizon] trusts its grants at
 // present. No horizon is no limit.
-func (c *Client) reach(horizon *store.Horizon) instant {
+func (c *Client) horizonTime(horizon *store.Horizon) instant {
 	if horizon == nil {
 		return never
 	}

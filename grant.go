@@ -22,13 +22,13 @@ const confirmDelay = 20 * time.Millisecond
 type grant struct {
 	*claim
 	holds []*hold
-	// first and firstSlot are room for the usual single hold.
-	first     hold
-	firstSlot [1]*hold
-	queue     *queue // set if the grant may be passed on
+	// first and firstStorage are room for the usual single hold.
+	first        hold
+	firstStorage [1]*hold
+	queue        *queue // set if the grant may be passed on
 	// fence is the latest one in use; those from firstFence to lastFence are reserved.
 	firstFence, fence, lastFence int64
-	// writtenFence was in use when its rider last wrote without a release.
+	// writtenFence was in use when its access last wrote without a release.
 	writtenFence int64
 
 	// The store's latest word: the grant lasts for ttl from since. That is when the
@@ -59,7 +59,7 @@ type grant struct {
 // start makes cl a grant. It needs client.mu.
 func (cl *claim) start(state store.State) *grant {
 	g := &cl.grant
-	g.claim, g.holds = cl, g.firstSlot[:0]
+	g.claim, g.holds = cl, g.firstStorage[:0]
 	g.firstFence, g.fence, g.lastFence = state.Fence, state.Fence, state.Fence+int64(min(state.Spare, store.FenceBlock-1))
 	g.doubt = cl.doubtSince(cl.client.instantOf(state.Since))
 	g.trust(state)
@@ -124,7 +124,7 @@ func (g *grant) expiry() instant {
 // until is when trust ends, as far as is known now. It needs no mutex.
 func (g *grant) until() instant {
 	trusted := instant(g.trusted.Load())
-	return min(trusted, g.client.reach(g.horizon.Load()))
+	return min(trusted, g.client.horizonTime(g.horizon.Load()))
 }
 
 // lastTrusted is when trust ends if no doubt or horizon ends it sooner.

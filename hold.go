@@ -16,15 +16,15 @@ type hold struct {
 	lease *leaseState // nil until the call has all its names
 	// outer is the hold that this one re-entered, if any.
 	outer *hold
-	// vacancy has a token unless a hold nested in this one has its turn.
-	vacancy chan struct{}
-	hasTurn bool
+	// slot lets the holds that are nested in this one run one at a time: each takes its token.
+	slot    chan struct{}
+	hasSlot bool
 	// nested counts the holds that re-entered this one and have not left.
 	nested  int32
 	dropped bool
-	// leaseRoom is the state of the lease whose first hold this is. Keeping it
+	// leaseStorage is the state of the lease whose first hold this is. Keeping it
 	// here saves an allocation.
-	leaseRoom leaseState
+	leaseStorage leaseState
 }
 
 func (g *grant) newHold(fence int64, limit int) *hold {
@@ -49,11 +49,11 @@ func (h *hold) drop(now instant) bool {
 	g.holds[h.index].index = h.index
 	g.holds[last], g.holds = nil, g.holds[:last]
 	h.dropped = true
-	// A turn lasts until all that is nested in it has ended too.
+	// A slot stays taken until all that is nested in its hold has ended too.
 	for done := h; done.outer != nil && done.dropped && done.nested == 0; done = done.outer {
 		done.outer.nested--
-		if done.hasTurn {
-			done.outer.vacancy <- struct{}{}
+		if done.hasSlot {
+			done.outer.slot <- struct{}{}
 		}
 	}
 	if len(g.holds) > 0 || g.retired || g.queue != nil && g.queue.pass(g, now) {
@@ -103,22 +103,22 @@ func (r *request) join(outer *hold) (*hold, error) {
 	h := g.newHold(outer.fence, r.terms.limit)
 	h.outer = outer
 	outer.nested++
-	if outer.vacancy == nil {
-		outer.vacancy = make(chan struct{}, 1)
-		outer.vacancy <- struct{}{}
+	if outer.slot == nil {
+		outer.slot = make(chan struct{}, 1)
+		outer.slot <- struct{}{}
 	}
 	c.mu.Unlock()
 	if outer.limit == store.Unlimited {
-		return h, nil // readers need no turns
+		return h, nil // readers may run side by side
 	}
 
 	select {
-	case <-outer.vacancy:
-		h.hasTurn = true
+	case <-outer.slot:
+		h.hasSlot = true
 	default:
-		h.hasTurn = !r.try && r.await(outer.vacancy, 0)
+		h.hasSlot = !r.try && r.await(outer.slot, 0)
 	}
-	if h.hasTurn {
+	if h.hasSlot {
 		return h, nil
 	}
 	c.rollBack([]*hold{h})

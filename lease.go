@@ -144,7 +144,7 @@ func (l *Lease) Unlock(context.Context) error {
 	default:
 		err = s.check(now)
 		s.end(context.Canceled)
-		keeper = s.keepForCrowd(now)
+		keeper = s.keepForNextWrite(now)
 		freed = s.detach(now, room[:0])
 	}
 	c.mu.Unlock()
@@ -180,7 +180,7 @@ func (l *Lease) holdOf(name string) *hold {
 
 // begin turns the holds into a lease, unless one is lost or the client is closing.
 func (r *request) begin(holds []*hold, call call) (*Lease, error) {
-	c, s := r.client, &holds[0].leaseRoom
+	c, s := r.client, &holds[0].leaseStorage
 	s.client, s.values, s.working = c, r.ctx, call.working
 	s.holds = append(s.only[:0], holds...)
 	lease := &Lease{state: s}

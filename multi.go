@@ -153,7 +153,7 @@ func (r request) raceFor(names []string) (*hold, error) {
 			c.mu.Unlock()
 			if !won {
 				c.rollBack([]*hold{h})
-				h, err = nil, cmp.Or(err, errOutrun)
+				h, err = nil, cmp.Or(err, errRaceLost)
 			}
 			outcomes <- outcome{h, err}
 		}()
@@ -164,7 +164,7 @@ func (r request) raceFor(names []string) (*hold, error) {
 		switch o := <-outcomes; {
 		case o.winner != nil:
 			return o.winner, nil
-		case stopped || errors.Is(o.err, errOutrun):
+		case stopped || errors.Is(o.err, errRaceLost):
 		case isFinal(o.err) || r.ctx.Err() != nil:
 			failure, stopped = o.err, true
 			stop()
@@ -175,8 +175,8 @@ func (r request) raceFor(names []string) (*hold, error) {
 	return nil, failure
 }
 
-// errOutrun ends the wait for one name of a race that another name has won.
-var errOutrun = errors.New("holdfast: another name was granted first")
+// errRaceLost ends the wait for one name of a race that another name has won.
+var errRaceLost = errors.New("holdfast: another name was granted first")
 
 // race is the waits of one LockAny. A nil race is a lone wait. client.mu guards it.
 type race struct {

@@ -40,7 +40,7 @@ type terms struct {
 	limit                int
 	strict               bool
 	label                string
-	riders               *piggyback.Source
+	accessFactory        *piggyback.Factory
 }
 
 // passable reports whether a grant may go from one goroutine to the next

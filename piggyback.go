@@ -12,8 +12,8 @@ import (
 
 func init() {
 	piggyback.StoreOf = func(client any) store.Store { return client.(*Client).store }
-	piggyback.Do = func(ctx context.Context, client any, names []string, source *piggyback.Source, work func(context.Context) error, options any) error {
-		call := call{kind: oneName, riders: source}
+	piggyback.Do = func(ctx context.Context, client any, names []string, factory *piggyback.Factory, work func(context.Context) error, options any) error {
+		call := call{kind: oneName, accessFactory: factory}
 		if len(names) == 1 {
 			call.name = names[0]
 		} else {
@@ -24,43 +24,43 @@ func init() {
 	piggyback.GrantOf = func(lease any, name string) piggyback.Grant {
 		h := lease.(*Lease).holdOf(name)
 		g := h.grant
-		return piggyback.Grant{Store: g.client.store, Claim: &g.Claim, FirstFence: g.firstFence, Rider: g.rider, Nested: h.outer != nil}
+		return piggyback.Grant{Store: g.client.store, Claim: &g.Claim, FirstFence: g.firstFence, Access: g.access, Nested: h.outer != nil}
 	}
-	piggyback.SetDefault = func(lease any, source *piggyback.Source) {
-		if riders := &lease.(*Lease).state.client.riders; riders.Load() == nil {
-			riders.CompareAndSwap(nil, source)
+	piggyback.SetDefault = func(lease any, factory *piggyback.Factory) {
+		if accessFactory := &lease.(*Lease).state.client.accessFactory; accessFactory.Load() == nil {
+			accessFactory.CompareAndSwap(nil, factory)
 		}
 	}
 }
 
-// newRider returns nil if a claim with these terms has none.
-func (c *Client) newRider(name string, terms terms) piggyback.Rider {
-	source := terms.riders
-	if source == nil && terms.limit == 1 {
-		source = c.riders.Load()
+// newAccess returns nil if a claim with these terms has none.
+func (c *Client) newAccess(name string, terms terms) piggyback.Access {
+	factory := terms.accessFactory
+	if factory == nil && terms.limit == 1 {
+		factory = c.accessFactory.Load()
 	}
-	if source == nil {
+	if factory == nil {
 		return nil
 	}
-	return source.New(name)
+	return factory.New(name)
 }
 
-// writeAndRelease makes the write that rides on the retired grants of one lease, if
+// writeAndRelease makes the write that goes with the retired grants of one lease, if
 // there is one. It reports whether that has released them.
 func writeAndRelease(grants []*grant, now instant) bool {
 	first := grants[0]
-	if first.rider == nil || !first.rider.HasWrite() {
+	if first.access == nil || !first.access.HasWrite() {
 		return false
 	}
 	var lost error
 	for _, g := range grants {
-		if g.rider != first.rider {
+		if g.access != first.access {
 			return false // a nested lease has outlasted several others, and each goes alone
 		}
 		lost = cmp.Or(lost, g.lost)
 	}
-	// The rider tells its callers of an error.
-	if released, _ := first.rider.Write(first.client.writeTimeouts.from(now), len(grants), max(first.keepUntil.sub(now), 0), lost); !released {
+	// The access tells its callers of an error.
+	if released, _ := first.access.Write(first.client.writeTimeouts.from(now), len(grants), max(first.keepUntil.sub(now), 0), lost); !released {
 		return false
 	}
 	for _, g := range grants {
@@ -69,21 +69,21 @@ func writeAndRelease(grants []*grant, now instant) bool {
 	return true
 }
 
-// A grant whose write serves a crowd is kept for the rest of its turn. Those
-// goroutines are likely to come back at once, and to wait in line again would cost
-// each of their writes a hand-over and a read.
+// Goroutines that share a write are likely to come back at once, and to wait in line
+// again would cost each of their writes a hand-over and a read. So a grant whose write
+// serves at least minCombined of them is kept for the rest of its turn.
 const (
-	crowd = 4
-	// comeback is how long they get, which is less than a round trip takes.
-	comeback = 25 * time.Microsecond
+	minCombined = 4
+	// returnWait is how long they get to come back, which is less than a round trip takes.
+	returnWait = 25 * time.Microsecond
 )
 
-// keepForCrowd is called before a lease's only hold is dropped. If the grant is worth
+// keepForNextWrite is called before a lease's only hold is dropped. If the grant is worth
 // keeping although nobody waits, it returns a hold that keeps it. It needs client.mu.
-func (s *leaseState) keepForCrowd(now instant) *hold {
+func (s *leaseState) keepForNextWrite(now instant) *hold {
 	g := s.holds[0].grant
-	if g.terms.riders == nil || g.queue == nil || g.queue.head != nil || len(s.holds) > 1 || len(g.holds) > 1 ||
-		g.fence-max(g.writtenFence, g.firstFence-1) < crowd || g.lastFence-g.fence < crowd || !g.queue.mayPass(g, now) {
+	if g.terms.accessFactory == nil || g.queue == nil || g.queue.head != nil || len(s.holds) > 1 || len(g.holds) > 1 ||
+		g.fence-max(g.writtenFence, g.firstFence-1) < minCombined || g.lastFence-g.fence < minCombined || !g.queue.mayPass(g, now) {
 		return nil
 	}
 	g.writtenFence = g.fence
@@ -95,11 +95,11 @@ func (s *leaseState) keepForCrowd(now instant) *hold {
 func (keeper *hold) writeAndPass(now instant, freed []*grant) []*grant {
 	g, c := keeper.grant, keeper.grant.client
 	var err error
-	if g.rider.HasWrite() {
-		_, err = g.rider.Write(c.writeTimeouts.from(now), 0, 0, nil)
+	if g.access.HasWrite() {
+		_, err = g.access.Write(c.writeTimeouts.from(now), 0, 0, nil)
 	}
 	const yields = 100
-	giveUp := c.now().add(comeback)
+	giveUp := c.now().add(returnWait)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for i := 0; i < yields && err == nil && g.queue.head == nil && c.now() < giveUp; i++ {
@@ -108,7 +108,7 @@ func (keeper *hold) writeAndPass(now instant, freed []*grant) []*grant {
 		c.mu.Lock()
 	}
 	if err != nil {
-		g.queue.endTurn(g) // the rider's values may not be the stored ones
+		g.queue.endTurn(g) // the access's values may not be the stored ones
 	}
 	if keeper.drop(c.now()) {
 		freed = append(freed, g)

@@ -19,7 +19,7 @@ type queueKey struct {
 // client.mu guards it.
 //
 // During a turn the grant goes from one to the next without the store. Outside
-// a turn the first of them pursues the queue's claim. The claim belongs to the
+// a turn the first of them asks the store, with the queue's claim. The claim belongs to the
 // queue, so a waiter that gives up does not cost the others their place in line.
 type queue struct {
 	client *Client
@@ -30,13 +30,13 @@ type queue struct {
 	turnEnds  instant
 	turnTimer *time.Timer // runs only while someone waits
 
-	claim   *claim
-	pursuer *waiter
+	claim     *claim
+	requester *waiter
 }
 
 type waiter struct {
 	previous, next *waiter
-	// ready signals that hold is set or that this is the pursuer.
+	// ready signals that hold is set or that this is the requester.
 	ready chan struct{}
 	hold  *hold
 	race  *race
@@ -48,7 +48,7 @@ func (r *request) acquireInTurn(name string) (*hold, error) {
 	q := c.queueFor(queueKey{name, r.terms})
 	q.push(w)
 	q.advance()
-	if q.pursuer != w {
+	if q.requester != w {
 		w.ready = make(chan struct{}, 1)
 		c.mu.Unlock()
 		r.await(w.ready, 0)
@@ -58,10 +58,10 @@ func (r *request) acquireInTurn(name string) (*hold, error) {
 	case w.hold != nil:
 		c.mu.Unlock()
 		return w.hold, nil
-	case q.pursuer == w:
+	case q.requester == w:
 		cl := q.claim
 		c.mu.Unlock()
-		state, err := r.pursue(cl)
+		state, err := r.awaitGrant(cl)
 		if err != nil {
 			q.leave(w)
 			return nil, err
@@ -90,7 +90,7 @@ func (c *Client) queueFor(key queueKey) *queue {
 	return q
 }
 
-// advance restores the rule that a queue with waiters has a turn or a pursuer,
+// advance restores the rule that a queue with waiters has a turn or a requester,
 // and removes a queue that has neither.
 func (q *queue) advance() {
 	if q.head == nil {
@@ -107,23 +107,23 @@ func (q *queue) advance() {
 			q.turn = nil
 		}
 	}
-	if q.turn != nil || q.pursuer != nil {
+	if q.turn != nil || q.requester != nil {
 		return
 	}
 	if q.claim == nil {
 		q.claim = q.client.newClaim(q.name, q.terms, true)
 	}
-	q.pursuer = q.head
-	signal(q.pursuer.ready)
+	q.requester = q.head
+	signal(q.requester.ready)
 }
 
-// startTurn takes in the grant that w pursued.
+// startTurn takes in the grant that w asked for.
 func (q *queue) startTurn(w *waiter, state store.State) (*hold, error) {
 	q.client.mu.Lock()
 	defer q.client.mu.Unlock()
 	g := q.claim.start(state)
 	g.queue = q
-	q.claim, q.pursuer = nil, nil
+	q.claim, q.requester = nil, nil
 	q.turn, q.turnEnds = g, g.answered.add(turnLength)
 	if !q.handOver(g, g.fence) {
 		g.retire()
@@ -134,7 +134,7 @@ func (q *queue) startTurn(w *waiter, state store.State) (*hold, error) {
 	}
 	q.advance()
 	if w.hold == nil {
-		return nil, errOutrun
+		return nil, errRaceLost
 	}
 	return w.hold, nil
 }
@@ -206,8 +206,8 @@ func (q *queue) leave(w *waiter) refusal {
 	var orphan *claim
 	if w.hold == nil {
 		q.remove(w)
-		if q.pursuer == w {
-			q.pursuer = nil
+		if q.requester == w {
+			q.requester = nil
 		}
 		if q.head == nil {
 			orphan, q.claim = q.claim, nil

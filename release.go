@@ -25,9 +25,9 @@ type release struct {
 }
 
 // run makes the first attempt here and the others in the background, for which
-// it waits up to patience. It fails with ErrLost only if the first attempt found
+// it waits up to maxWait. It fails with ErrLost only if the first attempt found
 // the claim gone: to a later one, "released by the first" looks the same.
-func (r *release) run(now instant, patience time.Duration) error {
+func (r *release) run(now instant, maxWait time.Duration) error {
 	err := r.attempt(r.claim.client.releaseTimeouts.from(now), now)
 	if !errors.Is(err, ErrUnavailable) {
 		r.claim.finish()
@@ -36,13 +36,13 @@ func (r *release) run(now instant, patience time.Duration) error {
 	retrying := *r
 	retrying.giveUp, retrying.outcome = now.add(max(r.claim.TTL, r.claim.Keep, unlockTimeout)), make(chan error, 1)
 	retrying.retryLater()
-	if patience == 0 {
+	if maxWait == 0 {
 		return err
 	}
 	select {
 	case final := <-retrying.outcome:
 		return final
-	case <-time.After(patience - r.claim.client.now().sub(now)):
+	case <-time.After(maxWait - r.claim.client.now().sub(now)):
 	case <-r.claim.client.running.Done():
 	}
 	return err
@@ -110,14 +110,14 @@ func (cl *claim) abandon() {
 }
 
 // release frees a grant that has been retired.
-func (g *grant) release(now instant, patience time.Duration) error {
-	if g.rider != nil {
+func (g *grant) release(now instant, maxWait time.Duration) error {
+	if g.access != nil {
 		if writeAndRelease([]*grant{g}, now) {
 			return nil
 		}
 		now = g.client.now()
 	}
-	return (&release{claim: g.claim, keepUntil: g.keepUntil}).run(now, patience)
+	return (&release{claim: g.claim, keepUntil: g.keepUntil}).run(now, maxWait)
 }
 
 func (g *grant) releaseLater() {

@@ -39,7 +39,7 @@ func (g *grant) renew() {
 		err = errNoAnswer
 	}
 	cancel()
-	if err == nil && c.now() >= c.reach(state.Horizon) {
+	if err == nil && c.now() >= c.horizonTime(state.Horizon) {
 		err = errUnconfirmed // taking it in would end a lease that an earlier proof still covers
 	}
 	if failures := g.renewed(now, state, err); failures > 0 {

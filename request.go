@@ -21,14 +21,14 @@ const (
 
 // call is what a method of Client asks for.
 type call struct {
-	kind    callKind
-	name    string   // for oneName
-	names   []string // otherwise
-	try     bool
-	working bool              // for Do: Close must not release it
-	caller  [1]uintptr        // for the others: where it was made
-	from    *handedOff        // for TakeOver
-	riders  *piggyback.Source // for a guard's Update
+	kind          callKind
+	name          string   // for oneName
+	names         []string // otherwise
+	try           bool
+	working       bool               // for Do: Close must not release it
+	caller        [1]uintptr         // for the others: where it was made
+	from          *handedOff         // for TakeOver
+	accessFactory *piggyback.Factory // for a guard's Update
 }
 
 func (c call) firstName() string {
@@ -95,9 +95,9 @@ func (c *Client) newRequest(ctx context.Context, call call, options []Option) (r
 		// The lock may be handed off again, which needs StrictOrder.
 		r.terms.limit, r.terms.strict = 1, true
 	}
-	if call.riders != nil {
+	if call.accessFactory != nil {
 		// Two holders that each read and then write would lose an update.
-		r.terms.limit, r.terms.riders = 1, call.riders
+		r.terms.limit, r.terms.accessFactory = 1, call.accessFactory
 	}
 	if !r.try && settings.wait > 0 {
 		r.deadline = c.now().add(min(settings.wait, maxLease))
@@ -166,7 +166,7 @@ func (r *request) acquire(name string) (*hold, error) {
 	c.mu.Lock()
 	claim := c.newClaim(name, r.terms, !r.try && r.from == nil)
 	c.mu.Unlock()
-	state, err := r.pursue(claim)
+	state, err := r.awaitGrant(claim)
 	if err != nil {
 		claim.abandon()
 		return nil, err

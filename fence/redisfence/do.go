@@ -87,8 +87,8 @@ func (g *Guard) prepare(ctx context.Context, key string, hasFunction bool) (o *o
 	if lease.FenceOf(tokens[0].Name) != tokens[0].Fence {
 		return o, false, nil // the tokens are from fence.With
 	}
-	near, _ := g.neighborOf(ctx, piggyback.GrantOf(lease, tokens[0].Name).Store) // without it, the stamp alone decides
-	if near == nil {
+	colocated, _ := g.colocationOf(ctx, piggyback.GrantOf(lease, tokens[0].Name).Store) // without it, the stamp alone decides
+	if colocated == nil {
 		return o, false, nil
 	}
 	// A holder that knows itself to be stale is refused before it reads.
@@ -96,18 +96,18 @@ func (g *Guard) prepare(ctx context.Context, key string, hasFunction bool) (o *o
 	stamped = now.Before(lease.Until())
 	for i := range o.checks {
 		c := &o.checks[i]
-		if lease.FenceOf(c.Name) != c.Fence || !near.isBeside(c.Name, key) {
+		if lease.FenceOf(c.Name) != c.Fence || !colocated.covers(c.Name, key) {
 			stamped = false
 			continue
 		}
 		grant := piggyback.GrantOf(lease, c.Name)
-		rider, _ := grant.Rider.(*stamper)
-		raised := rider != nil && rider.neighbor == near && rider.stamped == c.Fence
+		access, _ := grant.Access.(*stamper)
+		raised := access != nil && access.colocation == colocated && access.stamped == c.Fence
 		// The lock is asked only if the stamp is missing, which one just raised is not.
-		if stamped = stamped && raised; !raised || now.After(rider.lastsUntil) {
-			c.holder = near.node.Holder(grant.Claim, grant.FirstFence)
+		if stamped = stamped && raised; !raised || now.After(access.lastsUntil) {
+			c.holder = colocated.node.Holder(grant.Claim, grant.FirstFence)
 		}
-		piggyback.SetDefault(lease, &near.stampers)
+		piggyback.SetDefault(lease, &colocated.stampers)
 	}
 	return o, stamped, nil
 }
@@ -116,7 +116,7 @@ func (g *Guard) prepare(ctx context.Context, key string, hasFunction bool) (o *o
 // the earlier holders, so Do needs no round trip for it. It makes no stamp, because
 // the lock may never be used with a guard.
 type stamper struct {
-	*neighbor
+	*colocation
 	stamped int64 // the fence for which that was done, if it was
 	// lastsUntil is well before the stamp expires. It is zero if there was none.
 	lastsUntil time.Time

@@ -17,9 +17,9 @@ import (
 const (
 	// maxWords is within what Lua can pass to one command.
 	maxWords = 5000
-	// patience is how long a call that is safe to repeat is sent again, which is
+	// retryFor is how long a call that is safe to repeat is sent again, which is
 	// enough for a slot that has moved.
-	patience = time.Second
+	retryFor = time.Second
 )
 
 //go:embed guard.lua
@@ -59,7 +59,7 @@ type check struct {
 	stampKey string
 	// least is the lowest stamp that a write accepts.
 	least int64
-	// holder is set if the lock is beside the data.
+	// holder is set if the lock is colocated with the data.
 	holder redislocks.Holder
 }
 
@@ -115,7 +115,7 @@ func (g *Guard) send(ctx context.Context, o *op) error {
 	if writes {
 		lane = g.writes
 	}
-	return persist(ctx, func() error {
+	return retry(ctx, func() error {
 		inFlight, err := lane.Do(ctx, o)
 		if err == nil && writes && g.replicas == nil && !o.result.InDoubt && errors.Is(o.result.Err, store.ErrUnsupported) {
 			// The server will not say what its replicas have. The stamp does not depend on that.
@@ -134,35 +134,35 @@ func (g *Guard) send(ctx context.Context, o *op) error {
 			return fmt.Errorf("redisfence: %w", err)
 		}
 		if err := o.outcome(); err != nil || o.result.Unacknowledged == nil {
-			return final{err}
+			return permanent{err}
 		}
 		return unknown(o.result.Unacknowledged)
 	})
 }
 
-// final is an outcome that must not be tried again, whatever it is.
-type final struct{ error }
+// permanent is an outcome that must not be tried again, whatever it is.
+type permanent struct{ error }
 
-// persist calls try until its outcome is other than an outage with no effect.
-func persist(ctx context.Context, try func() error) error {
+// retry calls try until its outcome is other than an outage with no effect.
+func retry(ctx context.Context, try func() error) error {
 	var giveUp time.Time
 	for {
 		err := try()
-		if outcome, is := err.(final); is { //nolint:errorlint // it is never wrapped
+		if outcome, is := err.(permanent); is { //nolint:errorlint // it is never wrapped
 			return outcome.error
 		}
 		if !errors.Is(err, store.ErrUnavailable) || errors.Is(err, ErrUnknown) || ctx.Err() != nil {
 			return err
 		}
 		if giveUp.IsZero() {
-			giveUp = time.Now().Add(patience)
+			giveUp = time.Now().Add(retryFor)
 		} else if time.Now().After(giveUp) {
 			return err
 		}
 		select {
 		case <-ctx.Done():
 			return errors.Join(ctx.Err(), err)
-		case <-time.After(patience / 50):
+		case <-time.After(retryFor / 50):
 		}
 	}
 }

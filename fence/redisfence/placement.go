@@ -75,7 +75,7 @@ func (g *Guard) probeOnce(ctx context.Context, name string, probe func(context.C
 	case outcome := <-g.probes.DoChan(name, func() (any, error) {
 		ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
 		defer cancel()
-		return nil, persist(ctx, func() error { return probe(ctx) })
+		return nil, retry(ctx, func() error { return probe(ctx) })
 	}):
 		if outcome.Err != nil {
 			return fmt.Errorf("redisfence: %w", outcome.Err)
@@ -124,50 +124,50 @@ func (g *Guard) stampKey(sharding sharding, name, key string) string {
 	return g.prefix + redisio.Tag(slot) + name
 }
 
-// neighbor is a lock store in the same Redis and database as the data.
-type neighbor struct {
+// colocation describes a lock store that is colocated with the data: in the same Redis and database.
+type colocation struct {
 	guard    *Guard
 	node     *redislocks.Node
 	sharding sharding
-	updates  updateSource
-	stampers piggyback.Source
+	updates  updateFactory
+	stampers piggyback.Factory
 }
 
-// isBeside reports whether one script can reach both the lock on name and key.
-func (n *neighbor) isBeside(name, key string) bool {
+// covers reports whether one script can reach both the lock on name and key.
+func (n *colocation) covers(name, key string) bool {
 	return n.sharding == unsharded || n.sharding == bySlot && redisio.Slot(n.node.Prefix()+name) == redisio.Slot(key)
 }
 
-func (n *neighbor) stampBesideLock(name string) string {
+func (n *colocation) stampBesideLock(name string) string {
 	if n.sharding == unsharded {
 		return n.guard.prefix + name
 	}
 	return n.guard.stampKey(n.sharding, name, n.node.Prefix()+name)
 }
 
-// neighborOf returns nil if s keeps its locks anywhere else, or if that is not known.
+// colocationOf returns nil if s keeps its locks anywhere else, or if that is not known.
 // It does no I/O once it has succeeded.
-func (g *Guard) neighborOf(ctx context.Context, s store.Store) (*neighbor, error) {
+func (g *Guard) colocationOf(ctx context.Context, s store.Store) (*colocation, error) {
 	node := redislocks.NodeOf(s)
 	if node == nil {
 		return nil, nil
 	}
-	known, found := g.neighbors.Load(node)
+	known, found := g.colocations.Load(node)
 	if !found {
-		err := g.probeOnce(ctx, fmt.Sprintf("%p", node), func(ctx context.Context) error { return g.meet(ctx, node) })
+		err := g.probeOnce(ctx, fmt.Sprintf("%p", node), func(ctx context.Context) error { return g.probeColocation(ctx, node) })
 		if err != nil {
 			return nil, err
 		}
-		known, _ = g.neighbors.Load(node)
+		known, _ = g.colocations.Load(node)
 	}
-	near, _ := known.(*neighbor)
-	return near, nil
+	colocated, _ := known.(*colocation)
+	return colocated, nil
 }
 
-// meet finds out whether node is a neighbor. Addresses cannot tell: one server has
+// probeColocation finds out whether node is colocated with the data. Addresses cannot tell: one server has
 // many, and one address can lead to many servers. So the store sets keys, and the
 // guard looks for them. That also shows that each may use the other's keys.
-func (g *Guard) meet(ctx context.Context, node *redislocks.Node) error {
+func (g *Guard) probeColocation(ctx context.Context, node *redislocks.Node) error {
 	sharding, err := g.shardingOf(ctx)
 	if err != nil {
 		return err
@@ -177,17 +177,17 @@ func (g *Guard) meet(ctx context.Context, node *redislocks.Node) error {
 	if err != nil && !redis.HasErrorPrefix(err, "NOPERM") && !redis.HasErrorPrefix(err, "CROSSSLOT") {
 		return err
 	}
-	var near *neighbor
+	var colocated *colocation
 	if seen {
-		near = &neighbor{guard: g, node: node, sharding: sharding}
-		near.updates.init(g, near)
-		near.stampers.New = func(string) piggyback.Rider { return &stamper{neighbor: near} }
+		colocated = &colocation{guard: g, node: node, sharding: sharding}
+		colocated.updates.init(g, colocated)
+		colocated.stampers.New = func(string) piggyback.Access { return &stamper{colocation: colocated} }
 	}
-	for other := range g.neighbors.Range {
+	for other := range g.colocations.Range {
 		if other.(*redislocks.Node).Closed() {
-			g.neighbors.Delete(other)
+			g.colocations.Delete(other)
 		}
 	}
-	g.neighbors.LoadOrStore(node, near)
+	g.colocations.LoadOrStore(node, colocated)
 	return nil
 }

@@ -51,13 +51,13 @@ type Guard struct {
 	redis *redisio.Deployment
 	// Only writes wait for the replicas. A stamp that a failover loses fails its write.
 	stamps, writes *redisio.Lane[*op]
-	recorder       *redis.Client // see newRecorder
-	queues         sync.Pool
+	offline        *redis.Client // see newOfflineClient
+	recorders      sync.Pool
 
-	sharding  atomic.Int32 // zero until it is known
-	neighbors sync.Map     // a *neighbor for each *redislocks.Node that has been probed
-	probes    singleflight.Group
-	apart     updateSource // for locks that are not beside the data
+	sharding    atomic.Int32 // zero until it is known
+	colocations sync.Map     // a *colocation for each *redislocks.Node that has been probed
+	probes      singleflight.Group
+	separate    updateFactory // for locks that are not colocated with the data
 }
 
 // Option configures a [Guard]. A bad one makes every call fail with the reason.
@@ -83,7 +83,7 @@ func Replicas(n int) Option { return func(g *Guard) { g.replicas = &n } }
 // New returns a guard for the data in rdb. It does no I/O. The guard opens
 // connections of its own, with the options of rdb.
 func New(rdb redis.UniversalClient, options ...Option) *Guard {
-	g := &Guard{prefix: "fence:", retention: defaultRetention, recorder: newRecorder()}
+	g := &Guard{prefix: "fence:", retention: defaultRetention, offline: newOfflineClient()}
 	for _, option := range options {
 		if option == nil {
 			g.refusal = store.Invalid("an option is nil")
@@ -95,7 +95,7 @@ func New(rdb redis.UniversalClient, options ...Option) *Guard {
 	g.refusal = cmp.Or(g.refusal, g.redis.Refusal())
 	g.stamps = redisio.NewLane(g.redis, codec{g}, false, func(int) {})
 	g.writes = redisio.NewLane(g.redis, codec{g}, g.replicas == nil || *g.replicas > 0, func(int) {})
-	g.apart.init(g, nil)
+	g.separate.init(g, nil)
 	return g
 }
 
@@ -106,7 +106,7 @@ func (g *Guard) Close() error {
 	}
 	g.stamps.Close()
 	g.writes.Close()
-	return errors.Join(g.recorder.Close(), g.redis.Close())
+	return errors.Join(g.offline.Close(), g.redis.Close())
 }
 
 // check returns why no call can start.

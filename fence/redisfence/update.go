@@ -143,30 +143,30 @@ func (u *update) Value(key any) any {
 	return u.Context.Value(key)
 }
 
-// updateSource makes the turns of single keys. It is one value for all callers, so
-// that those who wait for the same key share a turn.
-type updateSource struct {
-	piggyback.Source
-	near *neighbor // nil unless the locks are beside their keys
+// updateFactory makes the buffers of single keys. It is one value for all callers, so
+// that those who wait for the same key share a buffer.
+type updateFactory struct {
+	piggyback.Factory
+	colocated *colocation // nil unless the locks are colocated with their keys
 }
 
-func (s *updateSource) init(g *Guard, near *neighbor) {
-	s.near = near
-	s.New = func(key string) piggyback.Rider { return newTurn(g, near, key) }
+func (s *updateFactory) init(g *Guard, colocated *colocation) {
+	s.colocated = colocated
+	s.New = func(key string) piggyback.Access { return newBuffer(g, colocated, key) }
 }
 
 func (g *Guard) update(ctx context.Context, locks *holdfast.Client, u *update, options []holdfast.Option) error {
-	source, err := g.sourceFor(ctx, locks, u.keys)
+	factory, err := g.factoryFor(ctx, locks, u.keys)
 	if err != nil {
 		return err
 	}
-	riders := &source.Source
+	accessFactory := &factory.Factory
 	if len(u.keys) > 1 {
-		own := newTurn(g, source.near, u.keys...)
-		riders = &piggyback.Source{New: func(string) piggyback.Rider { return own }}
+		own := newBuffer(g, factory.colocated, u.keys...)
+		accessFactory = &piggyback.Factory{New: func(string) piggyback.Access { return own }}
 	}
 	u.guard = g
-	err = piggyback.Do(ctx, locks, u.keys, riders, u.run, options)
+	err = piggyback.Do(ctx, locks, u.keys, accessFactory, u.run, options)
 	if u.write == nil {
 		if err == nil || errors.Is(u.err, holdfast.ErrLost) {
 			return u.err
@@ -184,8 +184,8 @@ func (g *Guard) update(ctx context.Context, locks *holdfast.Client, u *update, o
 	return u.err
 }
 
-// sourceFor checks that keys can be updated together, and finds out where their locks are.
-func (g *Guard) sourceFor(ctx context.Context, locks *holdfast.Client, keys []string) (*updateSource, error) {
+// factoryFor checks that keys can be updated together, and finds out where their locks are.
+func (g *Guard) factoryFor(ctx context.Context, locks *holdfast.Client, keys []string) (*updateFactory, error) {
 	if locks == nil {
 		return nil, store.Invalid("the lock client is nil")
 	}
@@ -195,9 +195,9 @@ func (g *Guard) sourceFor(ctx context.Context, locks *holdfast.Client, keys []st
 	// If Redis cannot be reached, the call waits for its lock as any other does. The
 	// stamp is safe wherever that lock turns out to be.
 	s := piggyback.StoreOf(locks)
-	near, unreachable := g.neighborOf(ctx, s)
+	colocated, unreachable := g.colocationOf(ctx, s)
 	if node := redislocks.NodeOf(s); node != nil && (node.Prefix() == "" || node.Prefix() == g.prefix) {
-		if near != nil {
+		if colocated != nil {
 			return nil, store.Invalid("the store's Prefix is %q, so a lock would have the key of its data or its stamp", node.Prefix())
 		} else if unreachable != nil {
 			return nil, unreachable
@@ -210,47 +210,47 @@ func (g *Guard) sourceFor(ctx context.Context, locks *holdfast.Client, keys []st
 			}
 		}
 	}
-	if near == nil || slices.ContainsFunc(keys, func(key string) bool { return !near.isBeside(key, key) }) {
-		return &g.apart, nil
+	if colocated == nil || slices.ContainsFunc(keys, func(key string) bool { return !colocated.covers(key, key) }) {
+		return &g.separate, nil
 	}
-	return &near.updates, nil
+	return &colocated.updates, nil
 }
 
 // run is the work under the lock. It leaves its outcome in u.
 func (u *update) run(ctx context.Context) error {
 	u.Context = ctx
 	lease := holdfast.LeaseFrom(ctx)
-	var t *turn
+	var b *buffer
 	nested := false
 	for _, key := range u.keys {
 		grant := piggyback.GrantOf(lease, key)
-		t, _ = grant.Rider.(*turn)
-		if grant.Nested && t != nil {
+		b, _ = grant.Access.(*buffer)
+		if grant.Nested && b != nil {
 			u.err = fmt.Errorf("%w: an Update of %q inside another, whose write would undo it", store.ErrUnsupported, key)
 			return nil
 		}
 		nested = nested || grant.Nested
 	}
 	if !nested {
-		u.err = u.apply(t, lease)
+		u.err = u.apply(b, lease)
 		return nil
 	}
 	// The lock outlasts this call, so the write cannot wait for its release.
-	t = newTurn(u.guard, nil, u.keys...)
-	if u.err = u.apply(t, lease); u.err == nil {
-		_, _ = t.Write(ctx, 0, 0, nil) // u.write has the outcome
+	b = newBuffer(u.guard, nil, u.keys...)
+	if u.err = u.apply(b, lease); u.err == nil {
+		_, _ = b.Write(ctx, 0, 0, nil) // u.write has the outcome
 	}
 	return nil
 }
 
-// apply runs the function on the values that t has, and gives it the new ones.
-func (u *update) apply(t *turn, lease *holdfast.Lease) error {
-	if err := t.load(u, lease); err != nil {
+// apply runs the function on the values that b has, and gives it the new ones.
+func (u *update) apply(b *buffer, lease *holdfast.Lease) error {
+	if err := b.load(u, lease); err != nil {
 		return err
 	}
 	var one [1][]byte
 	var values [][]byte
-	values, u.write = t.values(one[:0])
+	values, u.write = b.values(one[:0])
 	var err error
 	if u.changeOne != nil {
 		values[0], err = u.changeOne(u, values[0])
@@ -266,5 +266,5 @@ func (u *update) apply(t *turn, lease *holdfast.Lease) error {
 	if err != nil {
 		return err
 	}
-	return t.stage(u, lease, values)
+	return b.stage(u, lease, values)
 }

@@ -12,25 +12,25 @@ import (
 	"github.com/holdfast-lock/holdfast/store"
 )
 
-// Rider goes with an exclusive claim from its first acquire to its release. All
-// the goroutines that the client passes the grant to share it.
-type Rider interface {
+// Access is the reading and writing of data under one exclusive claim, from its first
+// acquire to its release. All the goroutines that the client passes the grant to share it.
+type Access interface {
 	// Acquire stands in for the store's.
 	Acquire(ctx context.Context, s store.Store, c *store.Claim) (store.State, error)
 	// HasWrite reports whether Write must be called before the claim is released.
 	HasWrite() bool
 	// Write makes the write, and sends it once. If lost is set, the lease has ended
-	// early and nothing may be written. claims is how many of the rider's are to be
+	// early and nothing may be written. claims is how many of its claims are to be
 	// released, and it reports whether it has done that as well. After an error the
 	// grant must not be passed on.
 	Write(ctx context.Context, claims int, keep time.Duration, lost error) (released bool, err error)
 }
 
-// Source makes the rider of each claim. Goroutines pass a grant to one another
-// only if they have the same Source.
-type Source struct {
+// Factory makes the Access of each claim. Goroutines pass a grant to one another
+// only if they have the same Factory.
+type Factory struct {
 	// New runs under the client's mutex.
-	New func(name string) Rider
+	New func(name string) Access
 }
 
 // Grant is what a lease holds one of its names by.
@@ -39,8 +39,8 @@ type Grant struct {
 	Claim *store.Claim
 	// FirstFence is the fence that the store gave. A lease that the grant was passed to has a higher one.
 	FirstFence int64
-	Rider      Rider
-	// Nested is set if the lease has re-entered another, whose rider this is.
+	Access     Access
+	// Nested is set if the lease has re-entered another, whose Access this is.
 	Nested bool
 }
 
@@ -49,11 +49,11 @@ type Grant struct {
 var (
 	// StoreOf returns nil for a client that cannot be used.
 	StoreOf func(client any) store.Store
-	// Do is the client's Do or DoAll, always exclusive, with riders from source.
-	Do func(ctx context.Context, client any, names []string, source *Source, work func(context.Context) error, options any) error
+	// Do is the client's Do or DoAll, always exclusive, with an Access from factory.
+	Do func(ctx context.Context, client any, names []string, factory *Factory, work func(context.Context) error, options any) error
 	// GrantOf takes one of the lease's names.
 	GrantOf func(lease any, name string) Grant
-	// SetDefault gives riders to the later exclusive claims of the lease's client
-	// that have no Source of their own. Only the first call for a client counts.
-	SetDefault func(lease any, source *Source)
+	// SetDefault gives an Access to the later exclusive claims of the lease's client
+	// that have no Factory of their own. Only the first call for a client counts.
+	SetDefault func(lease any, factory *Factory)
 )

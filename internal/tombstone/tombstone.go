@@ -27,11 +27,11 @@ const retryMargin = 10 * time.Second
 type Tracker struct {
 	size atomic.Int64 // of byID; it spares the usual, untracked claim the mutex
 	mu   sync.Mutex
-	byID map[string]*doubt
+	byID map[string]*unresolved
 }
 
-// doubt is why one claim's acquire may still arrive.
-type doubt struct {
+// unresolved is why one claim's acquire may still arrive.
+type unresolved struct {
 	unanswered bool
 	inFlight   []request
 	// expiry is set by the first release, whose retries may never succeed.
@@ -65,9 +65,9 @@ func (t *Tracker) Abandoned(c *store.Claim, done <-chan struct{}, unanswered fun
 func (t *Tracker) Tracks(c *store.Claim) bool { return t.find(c) != nil }
 
 // Needed is called before each release of c, and reports whether that release must
-// leave a tombstone. An answer spares one, so the first call waits up to patience for
+// leave a tombstone. An answer spares one, so the first call waits up to maxWait for
 // the abandoned acquires. After true, call Forget once the tombstone is written.
-func (t *Tracker) Needed(ctx context.Context, c *store.Claim, patience time.Duration) bool {
+func (t *Tracker) Needed(ctx context.Context, c *store.Claim, maxWait time.Duration) bool {
 	d := t.find(c)
 	if d == nil {
 		return false
@@ -76,10 +76,10 @@ func (t *Tracker) Needed(ctx context.Context, c *store.Claim, patience time.Dura
 	if d.expiry == nil {
 		d.expiry = time.AfterFunc(max(c.TTL, c.Keep)+retryMargin, func() { t.Forget(c) })
 	} else {
-		patience = 0
+		maxWait = 0
 	}
 	t.mu.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, maxWait)
 	defer cancel()
 	if !t.await(ctx, d) {
 		return true
@@ -110,7 +110,7 @@ func (t *Tracker) Forget(c *store.Claim) {
 	t.size.Store(int64(len(t.byID)))
 }
 
-func (t *Tracker) find(c *store.Claim) *doubt {
+func (t *Tracker) find(c *store.Claim) *unresolved {
 	if t.size.Load() == 0 {
 		return nil
 	}
@@ -119,18 +119,18 @@ func (t *Tracker) find(c *store.Claim) *doubt {
 	return t.byID[c.ID]
 }
 
-func (t *Tracker) track(c *store.Claim) *doubt {
+func (t *Tracker) track(c *store.Claim) *unresolved {
 	if t.byID == nil {
-		t.byID = map[string]*doubt{}
+		t.byID = map[string]*unresolved{}
 	}
 	if t.byID[c.ID] == nil {
-		t.byID[c.ID] = &doubt{}
+		t.byID[c.ID] = &unresolved{}
 		t.size.Store(int64(len(t.byID)))
 	}
 	return t.byID[c.ID]
 }
 
-func (t *Tracker) await(ctx context.Context, d *doubt) (answered bool) {
+func (t *Tracker) await(ctx context.Context, d *unresolved) (answered bool) {
 	t.mu.Lock()
 	pending := slices.Clone(d.inFlight)
 	t.mu.Unlock()
@@ -147,7 +147,7 @@ func (t *Tracker) await(ctx context.Context, d *doubt) (answered bool) {
 }
 
 // settle takes in the requests that have ended.
-func (d *doubt) settle() {
+func (d *unresolved) settle() {
 	d.inFlight = slices.DeleteFunc(d.inFlight, func(r request) bool {
 		select {
 		case <-r.done:

@@ -24,7 +24,7 @@ func NodeOf(s store.Store) *Node {
 func (n *Node) Prefix() string { return n.config.Prefix }
 
 // Closed reports whether Close has been called.
-func (n *Node) Closed() bool { return n.inbox.ctx.Err() != nil }
+func (n *Node) Closed() bool { return n.subscriber.ctx.Err() != nil }
 
 // Holder is what holder.lua needs in order to check an exclusive grant.
 type Holder struct{ ID, Fence, Lock, Backup string }

@@ -77,11 +77,11 @@ type Node struct {
 	renewals    *redisio.Lane[*renewal]
 	replayer    *releaseReplayer
 	waiters     *waiters
-	crowds      *crowdKeeper
+	refresher   *placeRefresher
 	unanswered  tombstone.Tracker
 	lostBackups lostBackups
 	backedUp    atomic.Bool // a grant has been kept in a backup
-	inbox       *inbox
+	subscriber  *subscriber
 }
 
 // NewNode does no I/O. deploy is [redisio.New] or [redisio.NewFailover], with its first argument.
@@ -102,8 +102,8 @@ func NewNode(deploy func(redisio.Policy) *redisio.Deployment, config Config) *No
 	n.releases = redisio.NewLane(d, batchCodec{n.backups}, false, onBatch)
 	n.writes = redisio.NewLane(d, batchCodec{n.backups}, true, onBatch)
 	n.renewals = redisio.NewLane(d, renewCodec{n}, true, onBatch)
-	n.replayer, n.waiters, n.crowds = newReleaseReplayer(n.releases), newWaiters(), newCrowdKeeper(n)
-	n.inbox = newInbox(d, channelName(config.Prefix, n.terms.channel), n.waiters)
+	n.replayer, n.waiters, n.refresher = newReleaseReplayer(n.releases), newWaiters(), newPlaceRefresher(n)
+	n.subscriber = newSubscriber(d, channelName(config.Prefix, n.terms.channel), n.waiters)
 	return n
 }
 
@@ -111,13 +111,13 @@ func NewNode(deploy func(redisio.Policy) *redisio.Deployment, config Config) *No
 func (n *Node) Deployment() *redisio.Deployment { return n.deployment }
 
 // Attach implements [store.Store].
-func (n *Node) Attach(hooks store.Hooks) { n.hooks, n.inbox.logger = hooks, hooks.Logger }
+func (n *Node) Attach(hooks store.Hooks) { n.hooks, n.subscriber.logger = hooks, hooks.Logger }
 
 // Close implements [store.Store].
 func (n *Node) Close() error {
 	var closing sync.WaitGroup
 	for _, stop := range []func(){
-		n.replayer.close, n.crowds.close, n.inbox.close, n.acquires.Close, n.releases.Close, n.writes.Close, n.renewals.Close, n.inspections.Close,
+		n.replayer.close, n.refresher.close, n.subscriber.close, n.acquires.Close, n.releases.Close, n.writes.Close, n.renewals.Close, n.inspections.Close,
 	} {
 		closing.Go(stop)
 	}
@@ -256,9 +256,9 @@ func (n *Node) refused(c *store.Claim, o *op) store.State {
 	if backedUp, _ := n.backups.in(o.batch.In); o.y == 0 || c.Limit > 1 || c.Keep > 0 || o.batch.Replicated || backedUp {
 		lapse = 0
 	}
-	listening := !n.config.Interop && n.inbox.listen()
+	listening := !n.config.Interop && n.subscriber.listen()
 	if n.waiters.placed(c, o.batch.Sent, lapse, listening) {
-		n.crowds.start()
+		n.refresher.start()
 		state.Retry = sleep
 		return state
 	}

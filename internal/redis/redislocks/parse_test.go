@@ -27,9 +27,9 @@ func FuzzOffer(f *testing.F) {
 	f.Add("id|1|2|3")
 	f.Add("id|1|-2|")
 	f.Fuzz(func(t *testing.T, entry string) {
-		if id, o, ok := parseOffer(entry); ok {
+		if id, o, ok := parseHandOver(entry); ok {
 			require.Positive(t, o.fence)
-			_, again, _ := parseOffer(fmt.Sprintf("%s|%d|%d|%d", id, o.lapse, o.fence, o.spare))
+			_, again, _ := parseHandOver(fmt.Sprintf("%s|%d|%d|%d", id, o.lapse, o.fence, o.spare))
 			require.Equal(t, o, again)
 		}
 	})

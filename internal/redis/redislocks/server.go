@@ -112,7 +112,7 @@ func (l Listener) heard(message string) {
 // claims and sends no heartbeat. It is for a store that makes its own batches.
 type Server struct {
 	*keyspace
-	inbox *inbox
+	subscriber *subscriber
 	// Room that each Run reuses.
 	ops     []op
 	ordered []*op
@@ -125,7 +125,7 @@ func NewServer(client redis.UniversalClient, config Config, format *Format, back
 	config.Grace, listener.prefix = new(time.Duration), config.Prefix
 	s := &Server{keyspace: newKeyspace(redisio.New(client, config.Policy), config, backupGrace)}
 	s.layout.Store(&format.layout)
-	s.inbox = newInbox(s.deployment, channelName(config.Prefix, format.terms.channel), listener)
+	s.subscriber = newSubscriber(s.deployment, channelName(config.Prefix, format.terms.channel), listener)
 	return s, s.config.Refusal
 }
 
@@ -133,15 +133,15 @@ func NewServer(client redis.UniversalClient, config Config, format *Format, back
 func (s *Server) Clustered() bool { return s.deployment.Clustered() }
 
 // SetLogger must come before any request.
-func (s *Server) SetLogger(logger *slog.Logger) { s.inbox.logger = logger }
+func (s *Server) SetLogger(logger *slog.Logger) { s.subscriber.logger = logger }
 
 // Listen keeps the subscription open for a while, and reports whether messages are arriving.
-func (s *Server) Listen() bool { return s.inbox.listen() }
+func (s *Server) Listen() bool { return s.subscriber.listen() }
 
 // Close leaves the caller's client open.
 func (s *Server) Close() error {
 	var closing sync.WaitGroup
-	closing.Go(s.inbox.close)
+	closing.Go(s.subscriber.close)
 	closing.Go(s.inspections.Close)
 	closing.Wait()
 	return s.deployment.Close()

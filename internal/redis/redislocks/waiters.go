@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// freshOffer bounds the age of a place whose hand-over is taken on its word.
+	// maxHandOverAge bounds the age of a place whose hand-over is taken on its word.
 	// After a longer wait, one more round trip is cheap and gets the whole TTL.
-	freshOffer = 100 * time.Millisecond
+	maxHandOverAge = 100 * time.Millisecond
 	// frontSize is how many of a client's waiters for one name refresh their own
 	// places. Thousands would take all of the server's time, so those behind sleep
 	// until they are woken, and one operation refreshes all their places.
@@ -27,12 +27,12 @@ type waiters struct {
 	mu     sync.Mutex
 	byID   map[string]*waiter
 	byName map[string]*list.List // of *waiter, oldest first
-	// crowded are the names whose places are refreshed together.
-	crowded map[string]bool
-	// strays are the latest messages for unknown claims: one can overtake the
+	// withSleepers are the names whose places are refreshed together.
+	withSleepers map[string]bool
+	// early has the latest messages for unknown claims: one can overtake the
 	// reply that makes its claim known. Each generation lasts a recheck.
-	strays      [2]map[string]offer
-	straysSince time.Time
+	early      [2]map[string]handOver
+	earlySince time.Time
 }
 
 type waiter struct {
@@ -41,16 +41,16 @@ type waiter struct {
 	asleep bool
 	// sent and lapse describe the request that last refreshed the claim's place.
 	// lapse is zero if a hand-over to that place must be confirmed by a write.
-	sent  time.Time
-	lapse int64
-	offer offer
+	sent     time.Time
+	lapse    int64
+	handOver handOver
 }
 
-// offer is a hand-over message. Its lapse echoes the place that it answers.
-type offer struct{ lapse, fence, spare int64 }
+// handOver is a hand-over message. Its lapse echoes the place that it answers.
+type handOver struct{ lapse, fence, spare int64 }
 
 func newWaiters() *waiters {
-	return &waiters{byID: map[string]*waiter{}, byName: map[string]*list.List{}, crowded: map[string]bool{}}
+	return &waiters{byID: map[string]*waiter{}, byName: map[string]*list.List{}, withSleepers: map[string]bool{}}
 }
 
 // handedOver returns the claim's grant if a message has brought it.
@@ -67,13 +67,13 @@ func (ws *waiters) handedOver(c *store.Claim) (state store.State) {
 	if w == nil {
 		return state
 	}
-	offer := w.offer
-	w.offer.lapse = 0
-	if offer.lapse == 0 || offer.lapse != w.lapse || time.Since(w.sent) > min(freshOffer, c.TTL/4) {
+	handOver := w.handOver
+	w.handOver.lapse = 0
+	if handOver.lapse == 0 || handOver.lapse != w.lapse || time.Since(w.sent) > min(maxHandOverAge, c.TTL/4) {
 		return state
 	}
 	ws.drop(w)
-	return store.State{Fence: offer.fence, Spare: int(offer.spare), Since: w.sent, TTL: min(c.TTL, placeTTL)}
+	return store.State{Fence: handOver.fence, Spare: int(handOver.spare), Since: w.sent, TTL: min(c.TTL, placeTTL)}
 }
 
 // placed records a place that was taken or refreshed by a request sent at sent,
@@ -90,7 +90,7 @@ func (ws *waiters) placed(c *store.Claim, sent time.Time, lapse int64, maySleep 
 		ws.inFront(c.Name, func(other *waiter) { w.asleep = w.asleep && other != w })
 	}
 	if w.asleep {
-		ws.crowded[c.Name] = true
+		ws.withSleepers[c.Name] = true
 	}
 	return w.asleep
 }
@@ -102,10 +102,10 @@ func (ws *waiters) add(c *store.Claim) *waiter {
 	w := &waiter{claim: c}
 	w.inLine, ws.byID[c.ID] = ws.byName[c.Name].PushBack(w), w
 	ws.size.Add(1)
-	for _, strays := range ws.strays {
-		if offer, found := strays[c.ID]; found {
-			delete(strays, c.ID)
-			w.take(offer)
+	for _, early := range ws.early {
+		if handOver, found := early[c.ID]; found {
+			delete(early, c.ID)
+			w.take(handOver)
 		}
 	}
 	return w
@@ -140,7 +140,7 @@ func (ws *waiters) remove(c *store.Claim, granted bool) {
 		ws.drop(w)
 		// A grant that no message announced suggests that the server has lost the
 		// places, and then none will come for the sleepers either.
-		if granted && w.offer.fence == 0 && ws.crowded[c.Name] {
+		if granted && w.handOver.fence == 0 && ws.withSleepers[c.Name] {
 			ws.wakeFront(c.Name)
 		}
 	}
@@ -155,23 +155,23 @@ func (ws *waiters) drop(w *waiter) {
 	ws.size.Add(-1)
 }
 
-// crowds is called once in each recheck. It wakes the sleepers that have come to
-// the front, and returns each crowded name and whether anyone still waits for it.
-func (ws *waiters) crowds() map[string]bool {
+// namesWithSleepers is called once in each recheck. It wakes the sleepers that have come to
+// the front, and returns each name with sleepers and whether anyone still waits for it.
+func (ws *waiters) namesWithSleepers() map[string]bool {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	waiting := make(map[string]bool, len(ws.crowded))
-	for name := range ws.crowded {
+	waiting := make(map[string]bool, len(ws.withSleepers))
+	for name := range ws.withSleepers {
 		ws.wakeFront(name)
 		if waiting[name] = ws.byName[name] != nil; !waiting[name] {
-			delete(ws.crowded, name)
+			delete(ws.withSleepers, name)
 		}
 	}
 	return waiting
 }
 
-func (w *waiter) take(o offer) {
-	w.offer = o
+func (w *waiter) take(o handOver) {
+	w.handOver = o
 	w.claim.Wake()
 }
 
@@ -179,7 +179,7 @@ func (ws *waiters) heard(message string) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
 	for entry := range strings.FieldsSeq(message) {
-		id, o, ok := parseOffer(entry)
+		id, o, ok := parseHandOver(entry)
 		if !ok {
 			continue
 		}
@@ -187,15 +187,15 @@ func (ws *waiters) heard(message string) {
 			w.take(o)
 			continue
 		}
-		if time.Since(ws.straysSince) > recheck {
-			ws.strays, ws.straysSince = [2]map[string]offer{{}, ws.strays[0]}, time.Now()
+		if time.Since(ws.earlySince) > recheck {
+			ws.early, ws.earlySince = [2]map[string]handOver{{}, ws.early[0]}, time.Now()
 		}
-		ws.strays[0][id] = o
+		ws.early[0][id] = o
 	}
 }
 
-// parseOffer reads ID|lapse|fence|spare.
-func parseOffer(entry string) (id string, o offer, ok bool) {
+// parseHandOver reads ID|lapse|fence|spare.
+func parseHandOver(entry string) (id string, o handOver, ok bool) {
 	id, rest, _ := strings.Cut(entry, "|")
 	ok = parseFields(rest, &o.lapse, &o.fence, &o.spare) && o.fence > 0
 	return id, o, ok

@@ -13,14 +13,14 @@ import (
 	"github.com/holdfast-lock/holdfast/store"
 )
 
-// turn is some keys from their read until their locks are released. The goroutines
-// that the client passes a lock to change its value one after another, and share a write.
+// buffer has the values of some keys, from their read until their locks are released. The
+// goroutines that the client passes a lock to change them one after another, and share a write.
 //
-// Where the locks are beside the keys, the read goes with the acquire and the write
+// Where the locks are colocated with the keys, the read goes with the acquire and the write
 // with the release. Otherwise each is an operation of guard.lua.
-type turn struct {
-	guard *Guard
-	near  *neighbor // nil if the locks are elsewhere
+type buffer struct {
+	guard     *Guard
+	colocated *colocation // nil if the locks are elsewhere
 
 	mu      sync.Mutex
 	entries []redislocks.Write
@@ -33,39 +33,39 @@ type turn struct {
 	first   commit
 }
 
-// commit is one write of a turn, whose mutex guards it.
+// commit is one write of a buffer, whose mutex guards it.
 type commit struct {
-	turn *turn
+	buffer *buffer
 	// done is made when first needed, and closed once outcome is set.
 	done    chan struct{}
 	settled bool
 	outcome error
 }
 
-func newTurn(g *Guard, near *neighbor, keys ...string) *turn {
-	t := &turn{guard: g, near: near, loaded: near != nil}
-	t.entries = t.one[:0]
+func newBuffer(g *Guard, colocated *colocation, keys ...string) *buffer {
+	b := &buffer{guard: g, colocated: colocated, loaded: colocated != nil}
+	b.entries = b.one[:0]
 	for _, key := range keys {
-		t.entries = append(t.entries, redislocks.Write{Key: key})
+		b.entries = append(b.entries, redislocks.Write{Key: key})
 	}
-	return t
+	return b
 }
 
-// found gives e a value that was read.
-func found(e *redislocks.Write, value redislocks.Value) {
+// setStored gives e a value that was read.
+func setStored(e *redislocks.Write, value redislocks.Value) {
 	e.Value, e.TTL = value, redislocks.NoTTL
 	if value.Exists {
 		e.TTL = redislocks.KeepTTL
 	}
 }
 
-// Acquire implements piggyback.Rider.
-func (t *turn) Acquire(ctx context.Context, s store.Store, c *store.Claim) (store.State, error) {
-	if t.near == nil {
+// Acquire implements piggyback.Access.
+func (b *buffer) Acquire(ctx context.Context, s store.Store, c *store.Claim) (store.State, error) {
+	if b.colocated == nil {
 		return s.Acquire(ctx, c)
 	}
-	read := redislocks.Read{Stamp: t.near.stampBesideLock(c.Name), Key: c.Name, Retention: t.guard.retention}
-	state, got, err := t.near.node.AcquireAndRead(ctx, c, read)
+	read := redislocks.Read{Stamp: b.colocated.stampBesideLock(c.Name), Key: c.Name, Retention: b.guard.retention}
+	state, got, err := b.colocated.node.AcquireAndRead(ctx, c, read)
 	if !state.Granted() {
 		return state, err
 	}
@@ -73,45 +73,45 @@ func (t *turn) Acquire(ctx context.Context, s store.Store, c *store.Claim) (stor
 	if got.Err != nil {
 		unreadable = fmt.Errorf("redisfence: read %q: %w", c.Name, got.Err)
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for i := range t.entries {
-		if e := &t.entries[i]; e.Key == c.Name {
-			found(e, got.Value)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for i := range b.entries {
+		if e := &b.entries[i]; e.Key == c.Name {
+			setStored(e, got.Value)
 			e.Claim, e.Stamp, e.FirstFence = c, read.Stamp, state.Fence
 		}
 	}
-	if delete(t.unreadable, c.Name); unreadable != nil {
-		if t.unreadable == nil {
-			t.unreadable = map[string]error{}
+	if delete(b.unreadable, c.Name); unreadable != nil {
+		if b.unreadable == nil {
+			b.unreadable = map[string]error{}
 		}
-		t.unreadable[c.Name] = unreadable
+		b.unreadable[c.Name] = unreadable
 	}
 	return state, err
 }
 
 // load stamps and reads, unless the acquire or an earlier goroutine has.
-func (t *turn) load(ctx context.Context, lease *holdfast.Lease) error {
-	t.mu.Lock()
-	loaded, err := t.loaded, error(nil)
-	for _, err = range t.unreadable {
+func (b *buffer) load(ctx context.Context, lease *holdfast.Lease) error {
+	b.mu.Lock()
+	loaded, err := b.loaded, error(nil)
+	for _, err = range b.unreadable {
 		break
 	}
-	t.mu.Unlock()
+	b.mu.Unlock()
 	if loaded {
 		return err
 	}
 
-	tokens := make([]fence.Token, len(t.entries))
+	tokens := make([]fence.Token, len(b.entries))
 	for i := range tokens {
-		tokens[i] = fence.Token{Name: t.entries[i].Key, Fence: lease.FenceOf(t.entries[i].Key)}
+		tokens[i] = fence.Token{Name: b.entries[i].Key, Fence: lease.FenceOf(b.entries[i].Key)}
 	}
-	o, err := t.guard.newOp(ctx, stepStamp, tokens[0].Name, tokens)
+	o, err := b.guard.newOp(ctx, stepStamp, tokens[0].Name, tokens)
 	for i := 0; err == nil && i < len(tokens); i++ {
 		err = o.add([]any{"get", tokens[i].Name})
 	}
 	if err == nil {
-		err = t.guard.send(ctx, o)
+		err = b.guard.send(ctx, o)
 	}
 	if err != nil {
 		return err
@@ -120,36 +120,36 @@ func (t *turn) load(ctx context.Context, lease *holdfast.Lease) error {
 	if len(replies) != 1+len(tokens) {
 		return errBadReply
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	for i, token := range tokens {
 		text, exists := replies[1+i].(string)
-		found(&t.entries[i], redislocks.Value{Text: text, Exists: exists})
-		t.entries[i].FirstFence = token.Fence
+		setStored(&b.entries[i], redislocks.Value{Text: text, Exists: exists})
+		b.entries[i].FirstFence = token.Fence
 	}
-	t.loaded = true
+	b.loaded = true
 	return nil
 }
 
 // values appends copies of the values to room, so that a function that fails
 // leaves no trace in them. It returns the write that they wait for, if any.
-func (t *turn) values(room [][]byte) ([][]byte, *commit) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for i := range t.entries {
+func (b *buffer) values(room [][]byte) ([][]byte, *commit) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for i := range b.entries {
 		var value []byte
-		if e := &t.entries[i]; e.Value.Exists {
+		if e := &b.entries[i]; e.Value.Exists {
 			value = append([]byte{}, e.Value.Text...)
 		}
 		room = append(room, value)
 	}
-	return room, t.pending
+	return room, b.pending
 }
 
 // stage takes the values that u's function returned, and makes u wait for their write.
-func (t *turn) stage(u *update, lease *holdfast.Lease, values [][]byte) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+func (b *buffer) stage(u *update, lease *holdfast.Lease, values [][]byte) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	// The context ends before the lock is passed on or released. So under the mutex,
 	// a live one shows that nobody else has seen the old values since.
 	if err := u.Err(); err != nil {
@@ -159,7 +159,7 @@ func (t *turn) stage(u *update, lease *holdfast.Lease, values [][]byte) error {
 		return err
 	}
 	for i, value := range values {
-		e := &t.entries[i]
+		e := &b.entries[i]
 		e.Value, e.LastFence = redislocks.Value{Text: string(value), Exists: value != nil}, lease.FenceOf(e.Key)
 		if value == nil {
 			e.TTL = redislocks.NoTTL // a later function makes a new key
@@ -167,72 +167,72 @@ func (t *turn) stage(u *update, lease *holdfast.Lease, values [][]byte) error {
 			e.TTL = ttl
 		}
 	}
-	if t.pending == nil {
-		if t.pending = &t.first; t.first.turn != nil {
-			t.pending = new(commit)
+	if b.pending == nil {
+		if b.pending = &b.first; b.first.buffer != nil {
+			b.pending = new(commit)
 		}
-		t.pending.turn = t
+		b.pending.buffer = b
 	}
-	u.write = t.pending
+	u.write = b.pending
 	return nil
 }
 
-// HasWrite implements piggyback.Rider.
-func (t *turn) HasWrite() bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.pending != nil
+// HasWrite implements piggyback.Access.
+func (b *buffer) HasWrite() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.pending != nil
 }
 
 // abort fails the write, unless it has begun.
 func (c *commit) abort(cause error) {
-	c.turn.mu.Lock()
-	defer c.turn.mu.Unlock()
-	if c.turn.pending == c {
-		c.turn.pending = nil
+	c.buffer.mu.Lock()
+	defer c.buffer.mu.Unlock()
+	if c.buffer.pending == c {
+		c.buffer.pending = nil
 		c.settle(cause)
 	}
 }
 
-// Write implements piggyback.Rider.
-func (t *turn) Write(ctx context.Context, claims int, keep time.Duration, lost error) (released bool, err error) {
-	t.mu.Lock()
-	c := t.pending
-	t.pending = nil
-	t.mu.Unlock()
+// Write implements piggyback.Access.
+func (b *buffer) Write(ctx context.Context, claims int, keep time.Duration, lost error) (released bool, err error) {
+	b.mu.Lock()
+	c := b.pending
+	b.pending = nil
+	b.mu.Unlock()
 	switch {
 	case c == nil:
 		return false, nil
 	case lost != nil:
-		err = fmt.Errorf("update %q: %w", t.entries[0].Key, lost)
-	case t.near == nil:
-		err = t.writeApart(ctx)
+		err = fmt.Errorf("update %q: %w", b.entries[0].Key, lost)
+	case b.colocated == nil:
+		err = b.writeSeparately(ctx)
 	default:
-		err = persist(ctx, func() (err error) {
-			released, err = t.writeBeside(ctx, claims == len(t.entries), keep)
+		err = retry(ctx, func() (err error) {
+			released, err = b.writeColocated(ctx, claims == len(b.entries), keep)
 			return err
 		})
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = store.Unavailable(err) // the deadline is the write's own
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for i := 0; err == nil && i < len(t.entries); i++ {
-		found(&t.entries[i], t.entries[i].Value)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for i := 0; err == nil && i < len(b.entries); i++ {
+		setStored(&b.entries[i], b.entries[i].Value)
 	}
 	c.settle(err)
 	return released, err
 }
 
-func (t *turn) writeBeside(ctx context.Context, release bool, keep time.Duration) (released bool, err error) {
-	switch result := t.near.node.Write(ctx, t.entries, release, keep); {
+func (b *buffer) writeColocated(ctx context.Context, release bool, keep time.Duration) (released bool, err error) {
+	switch result := b.colocated.node.Write(ctx, b.entries, release, keep); {
 	case result.Refused != nil:
 		return result.Released, refusal(fence.Token{Name: result.Refused.Key, Fence: result.Refused.LastFence}, result.Stamp)
 	case result.InDoubt:
 		return result.Released, unknown(result.Err)
 	case result.Err != nil && result.Released:
-		return true, final{fmt.Errorf("redisfence: %w", result.Err)}
+		return true, permanent{fmt.Errorf("redisfence: %w", result.Err)}
 	case result.Err != nil:
 		return false, fmt.Errorf("redisfence: %w", result.Err)
 	default:
@@ -240,23 +240,23 @@ func (t *turn) writeBeside(ctx context.Context, release bool, keep time.Duration
 	}
 }
 
-func (t *turn) writeApart(ctx context.Context) error {
-	tokens := make([]fence.Token, len(t.entries))
+func (b *buffer) writeSeparately(ctx context.Context) error {
+	tokens := make([]fence.Token, len(b.entries))
 	for i := range tokens {
-		tokens[i] = fence.Token{Name: t.entries[i].Key, Fence: t.entries[i].LastFence}
+		tokens[i] = fence.Token{Name: b.entries[i].Key, Fence: b.entries[i].LastFence}
 	}
-	o, err := t.guard.newOp(ctx, stepWrite, tokens[0].Name, tokens)
+	o, err := b.guard.newOp(ctx, stepWrite, tokens[0].Name, tokens)
 	for i := 0; err == nil && i < len(tokens); i++ {
-		o.checks[i].least = t.entries[i].FirstFence
-		err = o.add(t.entries[i].Command())
+		o.checks[i].least = b.entries[i].FirstFence
+		err = o.add(b.entries[i].Command())
 	}
 	if err != nil {
 		return err
 	}
-	return t.guard.send(ctx, o)
+	return b.guard.send(ctx, o)
 }
 
-// settle needs the turn's mutex.
+// settle needs the buffer's mutex.
 func (c *commit) settle(outcome error) {
 	if c.outcome, c.settled = outcome, true; c.done != nil {
 		close(c.done)
@@ -265,15 +265,15 @@ func (c *commit) settle(outcome error) {
 
 // await returns the outcome of the write. changed says whether the caller has a part in it.
 func (c *commit) await(ctx context.Context, changed bool) error {
-	c.turn.mu.Lock()
+	c.buffer.mu.Lock()
 	if c.settled {
-		c.turn.mu.Unlock()
+		c.buffer.mu.Unlock()
 		return c.outcome
 	}
 	if c.done == nil {
 		c.done = make(chan struct{})
 	}
-	c.turn.mu.Unlock()
+	c.buffer.mu.Unlock()
 	select {
 	case <-c.done:
 		return c.outcome

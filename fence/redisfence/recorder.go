@@ -15,21 +15,21 @@ import (
 	"github.com/holdfast-lock/holdfast/store"
 )
 
-// newRecorder returns a client that never connects. Each queue has a copy.
-func newRecorder() *redis.Client {
+// newOfflineClient returns a client that never connects. Each recorder has a copy.
+func newOfflineClient() *redis.Client {
 	return redis.NewClient(&redis.Options{Protocol: 2, MaxRetries: -1, DialerRetries: 1, Dialer: func(context.Context, string, string) (net.Conn, error) {
 		return nil, store.Invalid("tx is used after its function has returned")
 	}})
 }
 
-func newQueue(recorder *redis.Client) *queue {
-	q := &queue{client: recorder.WithTimeout(0)}
-	q.client.AddHook(q)
-	return q
+func newRecorder(offline *redis.Client) *recorder {
+	r := &recorder{client: offline.WithTimeout(0)}
+	r.client.AddHook(r)
+	return r
 }
 
-// queue is a go-redis hook that keeps its client's commands in place of sending them.
-type queue struct {
+// recorder is a go-redis hook that keeps its client's commands in place of sending them.
+type recorder struct {
 	client *redis.Client
 
 	mu       sync.Mutex
@@ -37,7 +37,7 @@ type queue struct {
 	err      error
 }
 
-// transaction is what a function gets as tx. Queues are costly to make and so are used
+// transaction is what a function gets as tx. Recorders are costly to make and so are used
 // again; a transaction that outlives its function has none, and cannot reach another's.
 type transaction struct {
 	redis.Cmdable
@@ -53,37 +53,37 @@ func (t *transaction) Pipeline() redis.Pipeliner {
 
 // record returns the commands that f queues.
 func (g *Guard) record(f func(tx redis.Cmdable) error) ([][]any, error) {
-	q, _ := g.queues.Get().(*queue)
-	if q == nil {
-		q = newQueue(g.recorder)
+	r, _ := g.recorders.Get().(*recorder)
+	if r == nil {
+		r = newRecorder(g.offline)
 	}
-	tx := &transaction{Cmdable: q.client}
+	tx := &transaction{Cmdable: r.client}
 	err := f(tx)
 	for _, pipeline := range tx.pipelines {
 		_, _ = pipeline.Exec(context.Background()) // only queues what f has not
 	}
-	tx.Cmdable = g.recorder
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	commands, err := q.commands, cmp.Or(err, q.err)
-	if q.commands, q.err = nil, nil; tx.pipelines == nil {
-		g.queues.Put(q)
+	tx.Cmdable = g.offline
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	commands, err := r.commands, cmp.Or(err, r.err)
+	if r.commands, r.err = nil, nil; tx.pipelines == nil {
+		g.recorders.Put(r)
 	}
 	return commands, err
 }
 
-func (*queue) DialHook(next redis.DialHook) redis.DialHook { return next }
+func (*recorder) DialHook(next redis.DialHook) redis.DialHook { return next }
 
-func (q *queue) ProcessHook(redis.ProcessHook) redis.ProcessHook {
-	return func(_ context.Context, command redis.Cmder) error { return q.add(command) }
+func (r *recorder) ProcessHook(redis.ProcessHook) redis.ProcessHook {
+	return func(_ context.Context, command redis.Cmder) error { return r.add(command) }
 }
 
-func (q *queue) ProcessPipelineHook(redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+func (r *recorder) ProcessPipelineHook(redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return func(_ context.Context, commands []redis.Cmder) error {
 		for _, command := range commands {
 			// The script is a transaction already.
 			if name := command.Name(); name != "multi" && name != "exec" {
-				command.SetErr(q.add(command))
+				command.SetErr(r.add(command))
 			}
 		}
 		return nil
@@ -92,21 +92,21 @@ func (q *queue) ProcessPipelineHook(redis.ProcessPipelineHook) redis.ProcessPipe
 
 // add returns the command's error. Without one, the zero value of its reply would
 // pass for the real one, and a check such as "is the balance below zero" would pass too.
-func (q *queue) add(command redis.Cmder) error {
-	q.mu.Lock()
-	defer q.mu.Unlock()
+func (r *recorder) add(command redis.Cmder) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	name, words := command.Name(), command.Args()
-	q.commands = append(q.commands, words)
+	r.commands = append(r.commands, words)
 	switch {
 	case command.Err() != nil:
-		q.err = command.Err()
-		return q.err
+		r.err = command.Err()
+		return r.err
 	case repliesOK[name] && (name != "set" || !slices.ContainsFunc(words[min(3, len(words)):], isConditional)):
 		return nil
 	case onlyReads[name]:
 		// It was made for its reply, so whatever the function did without one is wrong.
-		q.err = fmt.Errorf("%s: %w", name, ErrNoReply)
-		return q.err
+		r.err = fmt.Errorf("%s: %w", name, ErrNoReply)
+		return r.err
 	default:
 		return ErrNoReply
 	}
