@@ -62,10 +62,12 @@ func (c *Call) recycle() {
 
 // CallInEpoch returns a call whose arguments depend on the epoch of the server
 // that gets it, which is known only just before it is sent. route is a key in its
-// slot. It must be durable, or the Deployment must have [Policy.Leases].
+// slot.
 func CallInEpoch(route string, encode func(*Epoch) Call) Call {
 	return Call{route: route, encode: encode}
 }
+
+func (c Call) needsEpoch() bool { return c.encode != nil }
 
 // Key adds a key. It takes a pointer, which costs no allocation to pass on.
 func (c *Call) Key(key *string) {

@@ -3,6 +3,7 @@ package redisio
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -130,7 +131,7 @@ func (a attempt) send(ctx context.Context, calls []Call) []Result {
 	var v *view
 	var epoch *Epoch
 	var acks acknowledgement
-	if a.durable || d.heartbeat != nil {
+	if a.durable || d.heartbeat != nil || slices.ContainsFunc(calls, Call.needsEpoch) {
 		if v, err = s.viewOn(ctx, c); err == nil && a.durable {
 			acks, err = s.prepare(ctx, v, calls)
 		}
