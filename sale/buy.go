@@ -86,12 +86,6 @@ func (b *buying) attempt(ctx context.Context, h *handle, order *Order) (err erro
 	if err := b.send(ctx); err != nil {
 		return err
 	}
-	// A primary that has been deposed does not know what became of the copy that went elsewhere.
-	if b.uncertain && p.refusal != nil && p.segment.awaitsDatabase() {
-		if err := p.segment.flush(ctx); err != nil {
-			return err
-		}
-	}
 	b.uncertain = false
 	switch {
 	case p.refusal == nil:
@@ -132,14 +126,19 @@ func (b *buying) send(ctx context.Context) error {
 			// A replay may find an order that is not stored yet, so it waits too. If the
 			// wait fails, the order may still be stored later: that is no refusal.
 			b.uncertain = true
-			return p.receipt.wait(ctx)
+			if p.receipt != nil {
+				return p.receipt.wait(ctx)
+			}
 		case stalled:
 			return orAgain(p.receipt.wait(ctx))
 		case again:
 			return errAgain
 		case outdated: // it named an old round (see buy.lua), so send it again
-		default:
+			continue
+		}
+		if !p.needsLease {
 			return nil
 		}
+		return g.awaitReadLease(ctx, p.source)
 	}
 }

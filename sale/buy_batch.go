@@ -3,7 +3,6 @@ package sale
 import (
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/holdfast-lock/holdfast/internal/redis/redisio"
 )
@@ -45,6 +44,8 @@ type purchaseBatch struct {
 	err                  error
 	uncertain            bool // they may have been accepted despite err
 	receipt              *receipt
+	source               source
+	needsLease           bool  // for an answer that waits for no commit
 	created, hold, opens int64 // in milliseconds
 }
 
@@ -133,11 +134,9 @@ type purchaseCodec struct{ replicated bool }
 
 func (c purchaseCodec) Encode(purchases []*purchase) redisio.Call {
 	g := purchases[0].segment
-	if g.handle.database {
-		return c.encode(purchases, g.stalled.Load())
-	}
-	// An order that a restarted server made from stock that it has forgotten selling would
-	// stay, since there is no database to undo it from, and a retry would be told yes.
+	// A server that nobody has checked takes no stock. After a restart it would sell units that
+	// it has forgotten selling. After a promotion it would make an order for a buyer whose
+	// retry the old primary may yet refuse.
 	return redisio.CallInEpoch(g.route, func(server *redisio.Epoch) redisio.Call {
 		return c.encode(purchases, g.stalled.Load() || server != g.checkedOn.Load())
 	})
@@ -193,9 +192,7 @@ func (c purchaseCodec) Decode(purchases []*purchase, result redisio.Result) {
 	case slices.ContainsFunc(purchases, func(p *purchase) bool { return p.outcome <= accepted }):
 		batch.receipt = g.receiptFor(a, c.replicated)
 	}
-	if batch.receipt == nil {
-		g.writer.compareSoon(a.head, time.Now())
-	}
+	batch.source, batch.needsLease = a.source, !c.replicated
 }
 
 // mayHaveTaken reads a reply that cannot be relied on. If the script made no order, then

@@ -50,7 +50,14 @@ func (s *Shop) OrdersOf(ctx context.Context, sale, buyer string) ([]Order, error
 
 func (g *segment) ordersOf(ctx context.Context, buyer string) (orders []Order, err error) {
 	for from, more := "", true; more; more = from != "" {
-		page, err := textsOf(run[[]any](ctx, g, listScript, buyer, from))
+		a, err := g.safeAnswer(ctx, listScript, buyer, from)
+		if err == nil && g.awaitsDatabase() {
+			err = g.awaitReadLease(ctx, a.source)
+		}
+		if err != nil {
+			return nil, err
+		}
+		page, err := textsOf(as[[]any](a.value))
 		if err != nil {
 			return nil, err
 		}

@@ -173,9 +173,9 @@ func (g *segment) move(ctx context.Context, token, verb, argument string) (resul
 		err = m.receipt.wait(ctx)
 	}
 	if err == nil && m.mayBeWronglyRefused() && g.awaitsDatabase() && !g.shop.guarded() {
-		// This shop cannot ask the database. But a worker can store a new entry only if
-		// this Redis has missed nothing.
-		err = g.probe(ctx)
+		_, err = g.probe(ctx)
+	} else if err == nil && m.receipt == nil && m.needsLease {
+		err = g.awaitReadLease(ctx, m.source)
 	}
 	if err != nil {
 		return moved{}, err
@@ -198,6 +198,9 @@ type move struct {
 	code    int64
 	receipt *receipt
 	err     error
+
+	source     source
+	needsLease bool
 }
 
 func (m *move) Route() string { return m.segment.route }
@@ -245,14 +248,12 @@ func (c moveCodec) Decode(moves []*move, result redisio.Result) {
 	for i, m := range moves {
 		m.record, _ = reply[2*i].(string)
 		m.code, _ = reply[2*i+1].(int64)
+		m.source, m.needsLease = a.source, !c.replicated
 		if m.receipt = shared; m.mayBeWronglyRefused() && !c.replicated {
 			if compared == nil {
 				compared = g.writer.await(a.head, true)
 			}
 			m.receipt = compared
 		}
-	}
-	if shared == nil {
-		g.writer.compareSoon(a.head, time.Now())
 	}
 }

@@ -39,7 +39,10 @@ func (s *Shop) Ready(ctx context.Context) error {
 		for _, g := range known.(*handle).segments {
 			// Once traffic is turned away, no purchase would find out that the stall is over.
 			if outage == nil && g.stalled.Load() {
-				err := s.trySale(ctx, g.sale, func(h *handle) error { return h.segments[g.index%len(h.segments)].probe(ctx) })
+				err := s.trySale(ctx, g.sale, func(h *handle) error {
+					_, err := h.segments[g.index%len(h.segments)].probe(ctx)
+					return err
+				})
 				if errors.Is(err, ErrUnavailable) {
 					outage = cmp.Or(outage, err)
 				}

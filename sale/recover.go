@@ -82,15 +82,31 @@ func (l *loading) run(ctx context.Context, seen string, c *creation) error {
 			return err
 		}
 	}
+	var created *Settings
+	if isNew {
+		created = &target
+	}
+	// Every process that notices a loss gets this far. Those that come second have nothing to report.
+	if err := l.begin(ctx, created); err != nil {
+		return orAgain(err)
+	}
 	if isNew {
 		return l.replace(ctx, target, true)
 	}
+	return l.recover(ctx, target)
+}
 
+// recover is replace for a sale that existed, with word to the log and the observer.
+func (l *loading) recover(ctx context.Context, target Settings) error {
+	s, start := l.shop, time.Now()
 	s.recovering.Store(l.id, nil)
 	s.losses.Add(1)
 	s.logger.WarnContext(ctx, "sale: loading the sale into Redis", "sale", l.id, "because", l.cause(target))
-	start := time.Now()
-	err = l.replace(ctx, target, false)
+	err := l.replace(ctx, target, false)
+	if errors.Is(err, errAgain) {
+		s.logger.InfoContext(ctx, "sale: loading starts again, since Redis or the database changed meanwhile", "sale", l.id)
+		return err
+	}
 	if observer, ok := s.observer.(RecoveryObserver); ok {
 		observer.Recovery(l.id, l.loaded, time.Since(start), err)
 	}
@@ -297,15 +313,8 @@ func (l *loading) keepLease(ctx context.Context) (stop func(failed bool)) {
 	}
 }
 
-// replace does the four steps.
+// replace does the steps that follow begin.
 func (l *loading) replace(ctx context.Context, target Settings, isNew bool) (err error) {
-	var created *Settings
-	if isNew {
-		created = &target
-	}
-	if err := l.begin(ctx, created); err != nil {
-		return orAgain(err)
-	}
 	stop := l.keepLease(ctx)
 	defer func() { stop(err != nil) }()
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 )
 
 // loadPlan is what a sale is to be in Redis.
@@ -12,6 +13,7 @@ type loadPlan struct {
 	settings Settings
 	image    *image
 	logs     []Position // where each segment's log starts
+	claimed  time.Time  // when the database was given the new epoch, if it had an earlier one
 }
 
 // reconcile works out what the sale is, and returns once the database has all of that.
@@ -28,6 +30,9 @@ func (l *loading) reconcile(ctx context.Context, h *handle, isNew bool) (plan lo
 		}
 	}
 	plan = loadPlan{settings: claim.Settings, logs: claim.Logs}
+	if !claim.New {
+		plan.claimed = time.Now()
+	}
 	if isNew {
 		plan.image, err = h.imageOf(contents{})
 		return plan, err

@@ -10,10 +10,11 @@ import (
 	"github.com/holdfast-lock/holdfast/internal/redis/trust"
 )
 
-// probe logs an empty entry, and returns once that is safe.
-func (g *segment) probe(ctx context.Context) error {
-	_, err := run[int64](ctx, g, serverScript, "probe", "")
-	return err
+// probe logs an empty entry, and returns once that is safe. It is how a shop without the
+// database compares the two: a worker can store the entry only if this Redis has missed nothing.
+func (g *segment) probe(ctx context.Context) (source, error) {
+	a, err := g.safeAnswer(ctx, serverScript, "probe", "")
+	return a.source, err
 }
 
 // checkServers looks at the segments that have answered from a restarted or promoted
@@ -55,6 +56,9 @@ func (g *segment) checkNewServer(ctx context.Context) error {
 		a, err := answerOf(g.send(ctx, false, serverScript, "probe", ""))
 		if err == nil {
 			err = g.writer.await(a.head, false).wait(ctx)
+		}
+		if err == nil {
+			err = outwaitReadLeases(ctx, time.Now())
 		}
 		if err != nil {
 			return err

@@ -23,6 +23,9 @@ func (l *loading) write(ctx context.Context, h *handle, plan loadPlan) error {
 	if err == nil {
 		err = l.shop.catalogAdd(ctx, plan.settings.Info)
 	}
+	if err == nil {
+		err = outwaitReadLeases(ctx, plan.claimed)
+	}
 	// Nobody learns the epoch before the home is started, so it goes last.
 	for i, finish := range slices.Backward(finishes) {
 		if err == nil {

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/holdfast-lock/holdfast/store"
 )
 
@@ -64,15 +66,8 @@ func (s *Shop) persist(ctx context.Context, attempt func() error) error {
 // the shop's context, so that no one caller can cut it short. A caller who has waited
 // for longestWait gets ErrRecovering.
 func (s *Shop) share(ctx context.Context, key string, task func(context.Context) error) error {
-	done := s.shared.DoChan(key, func() (any, error) {
-		if !s.startTask() {
-			return nil, ErrClosed
-		}
-		defer s.tasks.Done()
-		return nil, task(s.life)
-	})
 	select {
-	case result := <-done:
+	case result := <-s.start(key, task):
 		if isContextError(result.Err) {
 			return store.Unavailable(result.Err) // not the caller's context
 		}
@@ -82,6 +77,17 @@ func (s *Shop) share(ctx context.Context, key string, task func(context.Context)
 	case <-ctx.Done():
 		return store.Unavailable(ctx.Err()) // the task goes on, so this is no refusal
 	}
+}
+
+// start is share without the wait.
+func (s *Shop) start(key string, task func(context.Context) error) <-chan singleflight.Result {
+	return s.shared.DoChan(key, func() (any, error) {
+		if !s.startTask() {
+			return nil, ErrClosed
+		}
+		defer s.tasks.Done()
+		return nil, task(s.life)
+	})
 }
 
 func sleep(ctx context.Context, d time.Duration) error {

@@ -45,6 +45,8 @@ type segment struct {
 	refills atomic.Uint64 // how often one has
 
 	checkedOn atomic.Pointer[redisio.Epoch] // the server that gave the last answer that was passed on
+	readLease atomic.Pointer[readLease]
+	renewing  atomic.Bool // the read lease is being renewed ahead of time
 }
 
 // segment addresses the keys, whatever they hold.
@@ -147,6 +149,7 @@ type answer struct {
 	stored int64    // how much of the log the database is known to have
 	server string   // the epoch of the server on which the segment was last checked
 	value  any
+	source source
 }
 
 func answerOf(result redisio.Result) (a answer, err error) {
@@ -161,7 +164,7 @@ func answerOf(result redisio.Result) (a answer, err error) {
 	a.head.Mark, _ = reply[1].(string)
 	a.stored, _ = reply[2].(int64)
 	a.server, _ = reply[3].(string)
-	a.value = reply[4]
+	a.value, a.source = reply[4], source{result.Epoch, result.Sent}
 	return a, nil
 }
 
@@ -175,7 +178,7 @@ func (g *segment) checkedAnswer(result redisio.Result, replicated bool) (answer,
 	if err == nil {
 		err = g.checkServer(a.server, result.Epoch)
 	}
-	if err == nil && result.In != g.checkedOn.Load() {
+	if err == nil && result.In != nil && result.In != g.checkedOn.Load() {
 		g.checkedOn.Store(result.In)
 	}
 	return a, err
@@ -191,15 +194,20 @@ func (g *segment) checkServer(checked, present string) error {
 
 // run runs a script once, and returns its answer when all that it rests on is safe.
 func run[T any](ctx context.Context, g *segment, script *redisio.Script, args ...any) (value T, err error) {
-	replicated := !g.awaitsDatabase()
-	a, err := g.checkedAnswer(g.send(ctx, replicated, script, args...), replicated)
-	if err == nil {
-		err = g.receiptFor(a, replicated).wait(ctx)
-	}
+	a, err := g.safeAnswer(ctx, script, args...)
 	if err != nil {
 		return value, err
 	}
 	return as[T](a.value)
+}
+
+func (g *segment) safeAnswer(ctx context.Context, script *redisio.Script, args ...any) (answer, error) {
+	replicated := !g.awaitsDatabase()
+	a, err := g.checkedAnswer(g.send(ctx, replicated, script, args...), replicated)
+	if err != nil {
+		return a, err
+	}
+	return a, g.receiptFor(a, replicated).wait(ctx)
 }
 
 // scan visits the fields of one of the segment's keys, some perhaps twice.

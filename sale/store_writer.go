@@ -13,22 +13,16 @@ import (
 	"github.com/holdfast-lock/holdfast/store"
 )
 
-const (
-	// commitSize is about how many events go into one commit.
-	commitSize = 2048
-	// compareEvery is how often a segment in use is compared with the database, although
-	// nothing waits. It finds a loss that the server's epoch does not show.
-	compareEvery = time.Second
-)
+// commitSize is about how many events go into one commit.
+const commitSize = 2048
 
 // logWriter copies a segment's log to the database, for those who wait. This is group
 // commit: what is logged during one commit goes into the next. Any number of processes
 // may write the same log, since the database takes each entry only after the one before.
 // In a shop without a database it only watches a worker do so.
 type logWriter struct {
-	segment  *segment
-	compared atomic.Int64 // when a comparison last began, in Unix nanoseconds
-	onDisk   atomic.Bool  // the database is down, and Redis syncs every write to disk
+	segment *segment
+	onDisk  atomic.Bool // the database is down, and Redis syncs every write to disk
 
 	mu      sync.Mutex
 	queued  []*receipt
@@ -36,6 +30,7 @@ type logWriter struct {
 
 	// Only the running goroutine uses these.
 	latest  *Position // where the database was last seen, if Redis has yet to hear of it
+	asked   time.Time // just before it was seen there
 	failing bool
 }
 
@@ -68,15 +63,6 @@ func (w *logWriter) await(head Position, compare bool) *receipt {
 		}
 	}
 	return r
-}
-
-// compareSoon starts a comparison if one is due. Nobody waits for it.
-func (w *logWriter) compareSoon(head Position, now time.Time) {
-	last := w.compared.Load()
-	if w.segment.handle.database && now.UnixNano()-last > int64(compareEvery) && w.segment.shop.guarded() &&
-		w.compared.CompareAndSwap(last, now.UnixNano()) {
-		w.await(head, true)
-	}
 }
 
 func finishAll(receipts []*receipt, err error) {
@@ -189,6 +175,7 @@ func (w *logWriter) readTail(ctx context.Context, waiting []*receipt) (logTail, 
 	if err != nil {
 		return logTail{}, err
 	}
+	compared := w.latest != nil
 	w.latest = nil
 	texts, err := textsOf(as[[]any](a.value))
 	switch {
@@ -198,6 +185,9 @@ func (w *logWriter) readTail(ctx context.Context, waiting []*receipt) (logTail, 
 		return logTail{}, errDiverged
 	case len(texts)%5 != 2 || len(texts[1]) != len(waiting):
 		return logTail{}, unexpected(texts)
+	}
+	if compared {
+		g.readLease.Store(&readLease{a.source.server, w.asked})
 	}
 	tail := logTail{stored: Position{a.stored, texts[0]}}
 	for _, flag := range texts[1] {
@@ -229,6 +219,7 @@ func (w *logWriter) commit(ctx context.Context, tail logTail) error {
 	if err != nil {
 		return err
 	}
+	w.asked = time.Now()
 	result, err := g.shop.database().Store(ctx, commit)
 	if err != nil {
 		return databaseError{err}

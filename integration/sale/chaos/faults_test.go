@@ -61,7 +61,6 @@ type site struct {
 	shops    []*sale.Shop // the last has no database, and waits for the workers of the others
 	answers  answers
 
-	twoPrimaries      atomic.Bool
 	payments, retries atomic.Int64
 }
 
@@ -97,16 +96,11 @@ func (s *site) withDatabase() []*sale.Shop { return s.shops[:len(s.shops)-1] }
 // ask repeats a call, on any of the shops, until it has a definite answer. It gives up on
 // each attempt soon, as a web client does, so that some are still under way during the next.
 func (s *site) ask(shops []*sale.Shop, call func(context.Context, *sale.Shop) error) error {
-	for repeat := false; s.ctx.Err() == nil; repeat = true {
-		// A primary can refuse a repeat of what the other has done, since a refused
-		// purchase is not checked against the database.
-		shop := shops[rand.IntN(len(shops))]
-		mayBeWrong := repeat && s.twoPrimaries.Load()
+	for s.ctx.Err() == nil {
 		ctx, cancel := context.WithTimeout(s.ctx, 200*time.Millisecond+rand.N(time.Second))
-		err := call(ctx, shop)
-		mayBeWrong = mayBeWrong || repeat && s.twoPrimaries.Load() || ctx.Err() != nil
+		err := call(ctx, shops[rand.IntN(len(shops))])
 		cancel()
-		if err == nil || sale.Reason(err) != "unavailable" && !mayBeWrong {
+		if err == nil || sale.Reason(err) != "unavailable" {
 			return err
 		}
 		s.retries.Add(1)
@@ -176,11 +170,9 @@ func (s *site) cutOffShop() {
 func (s *site) promoteDuringPartition() {
 	s.network.Partition(testserver.Drop, s.group.Primary, s.hosts[0])
 	s.pause(500 * time.Millisecond) // for orders that the replica never hears of
-	s.twoPrimaries.Store(true)
 	s.group.FailOver()
-	s.pause(2 * time.Second) // not for payments: all buyers may be repeating a refused call
+	s.pause(2 * time.Second) // not for payments: the two primaries take the sales from each other
 	s.network.Heal()
 	s.group.Settle()
 	s.catchUp()
-	s.twoPrimaries.Store(false)
 }

@@ -108,7 +108,7 @@ func (s *site) shop(spec sale.Spec, buyer string) {
 		s.settle(order)
 		if rand.IntN(4) == 0 {
 			again, yes := s.buy(request)
-			assert.True(s.t, s.ctx.Err() != nil || s.twoPrimaries.Load() || yes && again.ID == order.ID, "a repeat did not find %s", order.ID)
+			assert.True(s.t, s.ctx.Err() != nil || yes && again.ID == order.ID, "a repeat did not find %s", order.ID)
 		}
 	}
 }
