@@ -15,15 +15,19 @@ import (
 // committedPurchases are those of a sale with PostgreSQL, where each yes follows its commit.
 func (s *session) committedPurchases() {
 	addr, postgres := testserver.Redis(s).Addr, testserver.Postgres(s)
-	db := testserver.OpenSQL(s, postgres.NewDatabase(s))
+	db, err := sql.Open("pgx", postgres.NewDatabase(s))
+	s.check(err)
+	defer db.Close()
 	selling := s.shopContender("holdfast", addr, db, sale.Spec{Stock: endless})
+	// The command's pool prepares no statement, so that it works behind any pooler.
+	unprepared := s.shopContender("holdfast, with the command's pool", addr, testserver.OpenSQL(s, postgres.NewDatabase(s)), sale.Spec{Stock: endless})
 	overHTTP := contender{name: "holdfast, over HTTP", start: func() (operation, func()) {
 		st := s.openStoredStall(addr, db, sale.Spec{Stock: endless})
 		client, stop := s.serveStall(st)
 		return client.buying(st.id, http.StatusCreated), func() { stop(); st.close() }
 	}}
 	s.compare(row{name: "committed purchases against SQL alone, 256 buyers at once", workers: buyersAtOnce, goal: 20, contenders: []contender{
-		selling, overHTTP, s.transactionPerPurchase(postgres.NewDatabase(s)),
+		selling, unprepared, overHTTP, s.transactionPerPurchase(postgres.NewDatabase(s)),
 	}})
 	s.compare(row{name: "committed purchases against Redis alone, 256 buyers at once", workers: buyersAtOnce, goal: 1, contenders: []contender{
 		selling, s.luaPerPurchase(addr, endless),
