@@ -112,9 +112,6 @@ func (s *lockTable) flushAcquires(ctx context.Context, attempts []*acquisition) 
 		}
 		return errUnsettled
 	})
-	if err != nil {
-		s.counter.doubt() // the next connection may lead to another server
-	}
 	for _, a := range attempts {
 		if !a.settled {
 			a.err = err

@@ -60,9 +60,12 @@ func (s *lockTable) attempt(ctx context.Context, timeout time.Duration, f func(c
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	switch err := f(ctx); {
-	case err == nil:
+	err := f(ctx)
+	if err == nil {
 		return nil
+	}
+	s.counter.doubt() // the next connection may lead to another server
+	switch {
 	case errors.Is(err, store.ErrUnavailable) || ctx.Err() != nil || sqldialect.Transient(err):
 		return store.Unavailable(err)
 	default:

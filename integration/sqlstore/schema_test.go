@@ -198,14 +198,16 @@ func TestWhateverRemovesTheRowsOrTablesHoldersHearAndFencesRise(t *testing.T) {
 		}
 		holder := newClaim("x", 1, true)
 		last := acquire(t, s, holder)
-		for _, statement := range damage {
-			exec(t, db, statement)
-			_, err := s.Renew(t.Context(), holder, holder.TTL, 0)
-			require.ErrorIs(t, err, store.ErrLost, statement)
-			holder = newClaim("x", 1, true)
-			next := acquire(t, s, holder)
-			require.Greater(t, next.Fence, last.Fence+int64(last.Spare), statement)
-			last = next
+		for _, limit := range []int{1, store.Unlimited} { // PostgreSQL has a function for each
+			for _, statement := range damage {
+				exec(t, db, statement)
+				_, err := s.Renew(t.Context(), holder, holder.TTL, 0)
+				require.ErrorIs(t, err, store.ErrLost, statement)
+				holder = newClaim("x", limit, true)
+				next := acquire(t, s, holder)
+				require.Greater(t, next.Fence, last.Fence+int64(last.Spare), statement)
+				last = next
+			}
 		}
 	})
 }

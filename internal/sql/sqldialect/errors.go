@@ -148,6 +148,8 @@ func mysqlKind(number int) kind {
 	switch number {
 	case 1020, 1205, 1213, 1412, 1615: // changed since read, lock timeout, deadlock, table altered
 		return conflict
+	case 1467: // "failed to read auto-increment value": MariaDB's words for a deadlock on the counter's lock
+		return conflict
 	case 1054, 1146:
 		return missing
 	case 1060, 1061:

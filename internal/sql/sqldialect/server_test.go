@@ -1,6 +1,7 @@
 package sqldialect
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -17,4 +18,12 @@ func TestServersWhoseRowLocksDoNotKeepOutEveryWriterAreRefused(t *testing.T) {
 		require.ErrorIs(t, s.vet(), store.ErrUnsupported)
 	}
 	require.NoError(t, Server{MySQL, "8.4.0", map[string]string{"wsrep_on": "OFF", "group_replication_single_primary_mode": "ON"}}.vet())
+}
+
+func TestADeadlockOnMariaDBsCounterIsRetried(t *testing.T) {
+	replies := []error{errors.New("Error 1467 (HY000): Failed to read auto-increment value from storage engine"), nil}
+	require.NoError(t, RetryConflicts(t.Context(), func() (err error) {
+		err, replies = replies[0], replies[1:]
+		return err
+	}))
 }
