@@ -95,7 +95,7 @@ func (s *session) etcdLibrary(name string, config clientv3.Config) library {
 }
 
 func (s *session) zooKeeperLoads() {
-	addr := testserver.ZooKeeper(s, "tickTime=2000", "preAllocSize=65536").Addr
+	addr := testserver.ZooKeeper(s, "preAllocSize=65536").Addr
 	ours := holdfastLibrary("holdfast", func() (store.Store, func()) { return zkstore.New([]string{addr}), func() {} })
 	lock := library{name: "go-zookeeper Lock", peer: true, connect: func(int) locker {
 		conn, _, err := zk.Connect([]string{addr}, 30*time.Second, zk.WithLogger(log.New(io.Discard, "", 0)))

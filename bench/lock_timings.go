@@ -39,7 +39,7 @@ func (s *session) timeLockKinds() {
 		{"Sentinel", func() string { return testserver.Sentinel(s, 1).URL() }},
 		{"Cluster", func() string { return testserver.Cluster(s, 3, 0).URL() }},
 		{"Redlock", func() string { return "redlock://" + strings.Join(redlockNodes, ",") }},
-		{"ZooKeeper", func() string { return "zk://" + testserver.ZooKeeper(s, "tickTime=2000").Addr + "/locks" }},
+		{"ZooKeeper", func() string { return "zk://" + testserver.ZooKeeper(s).Addr + "/locks" }},
 		{"etcd", func() string { return "etcd://" + testserver.Etcd(s).Addr }},
 		{"PostgreSQL", func() string { return testserver.Postgres(s).NewDatabase(s) }},
 		{"MariaDB", func() string { return testserver.MariaDB(s).NewDatabase(s) }},

@@ -70,6 +70,7 @@ func (b *backend) configure(options []Option) error {
 		option(b)
 	}
 	b.links = links{client: b.client, endpoints: b.client.Endpoints, wrapped: isWrapped(b.client), probeKey: b.offsetKey(), ctx: b.ctx}
+	b.links.broke = func() { recipe.RenewAll(b.ctx, b.hooks) }
 	if b.client.Username != "" && !b.links.wrapped {
 		b.links.client = withTokenSource(b.client)
 		b.login.client = b.links.client

@@ -63,8 +63,10 @@ type links struct {
 	wrapped bool
 	// probeKey is read to find out whether a member has a quorum.
 	probeKey string
-	ctx      context.Context
-	running  sync.WaitGroup
+	// broke is called when the link in use has died.
+	broke   func()
+	ctx     context.Context
+	running sync.WaitGroup
 
 	mu      sync.Mutex
 	current *link // nil at first; it may be dead
@@ -137,6 +139,10 @@ func (ls *links) startSearch() *pending {
 			if ls.current = l; old != nil {
 				old.cut()
 			}
+			ls.running.Go(func() {
+				<-l.ctx.Done()
+				ls.broke()
+			})
 		}
 	})
 	return search

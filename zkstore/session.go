@@ -106,6 +106,7 @@ func (s *session) run(l *link, server int) {
 		heard := s.beat(l)
 		s.running.Go(l.Close)
 		l.fireAll()
+		recipe.RenewAll(s.ctx, s.hooks)
 		l, server = s.resume(server+1, heard.Add(s.terms.timeout()))
 	}
 }

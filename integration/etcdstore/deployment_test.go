@@ -16,16 +16,26 @@ import (
 	"github.com/holdfast-lock/holdfast/etcdstore"
 	"github.com/holdfast-lock/holdfast/integration/recipetest"
 	"github.com/holdfast-lock/holdfast/integration/testserver"
+	"github.com/holdfast-lock/holdfast/internal/drivers/consensusurl"
 	"github.com/holdfast-lock/holdfast/store"
 	"github.com/holdfast-lock/holdfast/storeurl"
 )
 
+// loggedIn returns a store that logs in at its first call.
+func loggedIn(t *testing.T, addrs ...string) store.Store {
+	parsed, err := consensusurl.ParseEtcd("etcd://" + testserver.Login + addrs[0])
+	require.NoError(t, err)
+	s, disconnect, err := parsed.Store(addrs...)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = disconnect() })
+	return s
+}
+
 func TestAMajorityIsEnough(t *testing.T) {
 	t.Parallel()
-	cluster := recipetest.Cluster{Open: func(t *testing.T, addrs ...string) store.Store {
-		return etcdstore.New(connect(t, clientv3.Config{Endpoints: addrs}))
-	}}
-	for _, m := range testserver.EtcdCluster(t, 3) {
+	cluster, members := recipetest.Cluster{Election: time.Second, Open: loggedIn}, testserver.EtcdCluster(t, 3)
+	members[0].RequirePassword(etcdstore.DefaultPrefix)
+	for _, m := range members {
 		cluster.Members = append(cluster.Members, recipetest.Member{Process: m.Process, Addr: m.Addr, Leads: m.Leads, Serving: m.Serving})
 	}
 	cluster.Run(t)
@@ -34,32 +44,23 @@ func TestAMajorityIsEnough(t *testing.T) {
 func TestFencesRiseThroughALossOfData(t *testing.T) {
 	t.Parallel()
 	etcd := testserver.Etcd(t)
-	deleting := func(prefix string) func() func() {
-		return func() func() {
-			return func() {
-				_, err := dial(t, etcd.Addr).Delete(t.Context(), prefix, clientv3.WithPrefix())
-				require.NoError(t, err)
-			}
-		}
-	}
-	for name, prepare := range map[string]func() func(){
-		"snapshot restored": etcd.Backup,
-		"data gone":         func() func() { return etcd.RestartEmpty },
-		"keys deleted":      deleting(etcdstore.DefaultPrefix),
-	} {
-		t.Run(name, func(t *testing.T) {
-			recipetest.FencesRiseThrough(t, func() store.Store { return etcdstore.New(dial(t, etcd.Addr)) }, prepare)
-		})
-	}
-
+	etcd.RequirePassword(etcdstore.DefaultPrefix)
+	open := func() store.Store { return loggedIn(t, etcd.Addr) }
+	t.Run("snapshot restored", func(t *testing.T) { recipetest.FencesRiseThrough(t, open, etcd.Backup) })
+	t.Run("keys deleted", func(t *testing.T) {
+		recipetest.FencesRiseThrough(t, open, func() func() { return func() { etcd.Ctl("del", "--prefix", etcdstore.DefaultPrefix) } })
+	})
+	t.Run("a holder hears at once", func(t *testing.T) { recipetest.HolderHearsAtOnce(t, open(), etcd.Backup()) })
 	t.Run("a released key comes back", func(t *testing.T) {
-		client, name := recipetest.Client(t, etcdstore.New(dial(t, etcd.Addr)), holdfast.TTL(5*time.Second)), recipetest.Name()
+		client, name := recipetest.Client(t, open(), holdfast.TTL(5*time.Second)), recipetest.Name()
 		first := recipetest.Lock(t, client, name)
 		restore := etcd.Backup()
 		require.NoError(t, first.Unlock(t.Context()))
 		restore()
 		require.Greater(t, recipetest.Lock(t, client, name).Fence(), first.Fence())
 	})
+	// This comes last, since the users go with the data.
+	t.Run("data gone", func(t *testing.T) { recipetest.FencesRiseThrough(t, open, func() func() { return etcd.RestartEmpty }) })
 }
 
 func TestUpgradeKeepsFencesInOrder(t *testing.T) {
@@ -78,7 +79,7 @@ func TestOneLoginServesUntilItIsRefused(t *testing.T) {
 	ttl := holdfast.TTL(6 * time.Second)
 	own := connect(t, clientv3.Config{Endpoints: []string{etcd.Addr}, Username: testserver.User, Password: testserver.Password})
 	before := logins(t, etcd)
-	byURL, err := storeurl.Open(t.Context(), "etcd://"+testserver.User+":"+testserver.Password+"@"+etcd.Addr, ttl)
+	byURL, err := storeurl.Open(t.Context(), "etcd://"+testserver.Login+etcd.Addr, ttl)
 	require.NoError(t, err)
 	defer byURL.Close()
 	clients := []*holdfast.Client{byURL, recipetest.Client(t, etcdstore.New(own), ttl)}

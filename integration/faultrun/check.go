@@ -14,6 +14,7 @@ const (
 	doubleGrant  = "double grant"
 	fallingFence = "falling fence"
 	lostUpdate   = "lost update"
+	lostLease    = "lost lease"
 )
 
 // Violation is a stretch of one name's history that no correct lock could give.

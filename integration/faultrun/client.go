@@ -47,7 +47,9 @@ type order struct {
 	URL    string
 	Data   string // the address of the Redis that keeps the counters
 	Naive  bool
-	Seed   [2]uint64
+	// Lifelong has the client keep one lease for as long as it lives.
+	Lifelong bool
+	Seed     [2]uint64
 	// Host, if valid, is where the client's connections come from.
 	Host     testserver.Host
 	QuietTTL time.Duration
@@ -84,6 +86,9 @@ func (c *client) serve(text string) (err error) {
 	c.counters = redis.NewClient(&redis.Options{Addr: c.Data, MaxRetries: -1})
 	if c.recipe, err = openRecipe(ctx, c.order, c.counters); err != nil {
 		return err
+	}
+	if c.Lifelong {
+		go c.holdForLife(ctx, c.recipe.(fenced).locks)
 	}
 	r := rand.New(rand.NewPCG(c.Seed[0], c.Seed[1]))
 	// One name has two goroutines, for the hand-over within a process.

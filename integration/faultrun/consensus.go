@@ -5,8 +5,10 @@ import (
 	"math/rand/v2"
 	"strings"
 
+	"github.com/holdfast-lock/holdfast/etcdstore"
 	"github.com/holdfast-lock/holdfast/integration/faultproxy"
 	"github.com/holdfast-lock/holdfast/integration/testserver"
+	"github.com/holdfast-lock/holdfast/zkstore"
 )
 
 // ensemble is three servers that elect a leader.
@@ -30,16 +32,18 @@ type voter interface {
 }
 
 func startZooKeeper(t testserver.TB) deployment {
-	e := ensemble{t: t, scheme: "zk"}
-	for _, s := range testserver.ZooKeeperEnsemble(t, 3, "syncLimit=20") {
+	e, servers := ensemble{t: t, scheme: "zk"}, testserver.ZooKeeperEnsemble(t, 3)
+	servers[0].RequirePassword(zkstore.DefaultRoot)
+	for _, s := range servers {
 		e.members = append(e.members, member{s, s.Process, s.Addr, faultproxy.Start(t, s.Addr)})
 	}
 	return e
 }
 
 func startEtcd(t testserver.TB) deployment {
-	e := ensemble{t: t, scheme: "etcd"}
-	for _, s := range testserver.EtcdCluster(t, 3, "--heartbeat-interval", "50", "--election-timeout", "500") {
+	e, servers := ensemble{t: t, scheme: "etcd"}, testserver.EtcdCluster(t, 3)
+	servers[0].RequirePassword(etcdstore.DefaultPrefix)
+	for _, s := range servers {
 		e.members = append(e.members, member{s, s.Process, s.Addr, faultproxy.Start(t, s.Addr)})
 	}
 	return e
@@ -50,14 +54,14 @@ func (e ensemble) URL() string {
 	for _, m := range e.members {
 		addrs = append(addrs, m.front.Addr)
 	}
-	return e.scheme + "://" + strings.Join(addrs, ",")
+	return e.scheme + "://" + testserver.Login + strings.Join(addrs, ",")
 }
 
 func (e ensemble) faults() []fault {
 	leader, followers := e.those(true), e.those(false)
 	return []fault{
 		e.whole(crash("kill-leader", leader), true),
-		e.whole(freeze("freeze-leader", leader), true),
+		e.whole(e.untilReplaced(freeze("freeze-leader", leader)), true),
 		e.whole(crash("kill-follower", followers), false),
 		e.whole(freeze("freeze-follower", followers), false),
 		{name: "move-address", strike: e.moveAddresses},
@@ -89,6 +93,16 @@ func (e ensemble) those(lead bool) func() []*testserver.Process {
 		})
 		return found
 	}
+}
+
+// untilReplaced makes f last until the others have elected a leader. ZooKeeper's followers
+// wait 10 s for a silent one, which is longer than a fault lasts otherwise.
+func (e ensemble) untilReplaced(f fault) fault {
+	return fault{name: f.name, strike: func(r *rand.Rand) func() {
+		heal := f.strike(r)
+		e.those(true)()
+		return heal
+	}}
 }
 
 // whole makes the healing of f wait until every member serves.

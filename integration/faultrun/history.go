@@ -40,10 +40,11 @@ const (
 	refused
 )
 
-// message is a line from a client: a hold, or an error that no fault excuses.
+// message is a line from a client: a hold, a lifelong lease, or an error that no fault excuses.
 type message struct {
-	Hold    *hold
-	Failure string
+	Hold     *hold
+	Lifelong *lifelong
+	Failure  string
 }
 
 // history gathers the messages of all clients.
@@ -52,6 +53,9 @@ type history struct {
 	holds    map[string]hold
 	latest   map[string]time.Duration // by name: when it was last granted
 	failures []error
+	lifelong [clientCount]lifelong
+	// lost has a violation for each lifelong lease that ended.
+	lost []Violation
 }
 
 func newHistory() *history {
@@ -74,12 +78,17 @@ func (h *history) read(from io.Reader) {
 func (h *history) add(m message) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if m.Hold == nil {
+	switch {
+	case m.Hold != nil:
+		h.holds[m.Hold.ID] = *m.Hold
+		h.latest[m.Hold.Name] = max(h.latest[m.Hold.Name], m.Hold.Granted)
+	case m.Lifelong != nil:
+		if h.lifelong[m.Lifelong.Client] = *m.Lifelong; m.Lifelong.Lost != "" {
+			h.lost = append(h.lost, Violation{Kind: lostLease, Name: "a lifelong name (" + m.Lifelong.Lost + ")", At: m.Lifelong.Until})
+		}
+	default:
 		h.failures = append(h.failures, errors.New(m.Failure))
-		return
 	}
-	h.holds[m.Hold.ID] = *m.Hold
-	h.latest[m.Hold.Name] = max(h.latest[m.Hold.Name], m.Hold.Granted)
 }
 
 func (h *history) failure() error {

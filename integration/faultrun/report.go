@@ -13,7 +13,9 @@ import (
 type Report struct {
 	Topology string
 	Unsafe   bool
-	Seed     uint64
+	// Durable says that the run also required leases to survive.
+	Durable bool
+	Seed    uint64
 	// Writes counts those that were accepted, and Refused those that the guard
 	// turned away as stale.
 	Grants, Writes, Refused int
@@ -32,8 +34,8 @@ func (r *run) report() Report {
 	r.check(r.history.failure())
 	named := r.holds()
 	report := Report{
-		Topology: r.name, Unsafe: r.topology.unsafe, Seed: r.Seed,
-		Gaps: map[string][]time.Duration{}, Lost: map[string]int{}, Violations: check(named),
+		Topology: r.name, Unsafe: r.topology.unsafe, Durable: r.topology.durable, Seed: r.Seed,
+		Gaps: map[string][]time.Duration{}, Lost: map[string]int{}, Violations: append(check(named), r.history.lost...),
 	}
 	outcomes := map[outcome]int{}
 	for _, holds := range named {
@@ -101,6 +103,8 @@ func (r Report) verdict() string {
 		return "caught, as this unsafe setting should be"
 	case r.Unsafe:
 		return "FAILED: this unsafe setting was not caught"
+	case r.Passed() && r.Durable:
+		return "no double grant, falling fence, lost update or lost lease"
 	case r.Passed():
 		return "no double grant, falling fence or lost update"
 	}

@@ -72,6 +72,8 @@ func Run(ctx context.Context, t testserver.TB, name string, config Config) Repor
 		}
 		r.strike(faults[i%len(faults)])
 	}
+	// Only a renewal shows that the store still has a lease, and that its client can reach it.
+	r.awaitLifelong(hostclock.Now() + lifelongTTL)
 	stop()
 	return r.report()
 }
@@ -150,7 +152,7 @@ func (r *run) startClients(servers deployment) (stop func()) {
 	for i := range clientCount {
 		o := order{
 			Number: i, URL: servers.URL(), Data: data,
-			Naive: r.topology.naive, QuietTTL: cmp.Or(r.topology.quietTTL, ttl), Without: r.topology.without,
+			Naive: r.topology.naive, Lifelong: r.topology.durable, QuietTTL: cmp.Or(r.topology.quietTTL, ttl), Without: r.topology.without,
 		}
 		if network, ok := servers.(partitioned); ok {
 			o.Host = network.hostOf(i)
@@ -169,6 +171,8 @@ func (r *run) startClients(servers deployment) (stop func()) {
 }
 
 func (r *run) strike(f fault) {
+	// Faults that follow each other must not add up to one long outage, so a renewal that is due comes first.
+	r.awaitLifelong(hostclock.Now() + lifelongTTL*2/3)
 	from := hostclock.Now()
 	fmt.Fprintf(r.Log, "%s %8s  %s\n", r.name, (from - r.started).Round(100*time.Millisecond), f.name)
 	heal := f.strike(r.random)

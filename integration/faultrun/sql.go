@@ -12,24 +12,25 @@ import (
 type sqlServer struct {
 	url     string
 	primary *testserver.SQLServer
-	standby *testserver.SQLServer // nil if it has none
+	standby *testserver.SQLServer
 	proxy   *faultproxy.Proxy
 }
 
-func newSQLServer(t testserver.TB, primary *testserver.SQLServer, replicated bool) deployment {
+func newSQLServer(t testserver.TB, primary *testserver.SQLServer) deployment {
 	s := &sqlServer{primary: primary, proxy: faultproxy.Start(t, primary.Addr)}
 	s.url = strings.Replace(primary.NewDatabase(t), primary.Addr, s.proxy.Addr, 1)
-	if replicated {
-		s.standby = primary.NewStandby()
-	}
+	s.standby = primary.NewStandby()
 	return s
 }
 
-func startPostgres(t testserver.TB) deployment { return newSQLServer(t, testserver.Postgres(t), true) }
-func startMySQL(t testserver.TB) deployment    { return newSQLServer(t, testserver.MySQL(t), false) }
+func startPostgres(t testserver.TB) deployment { return newSQLServer(t, testserver.Postgres(t)) }
+
+func startMySQL(t testserver.TB) deployment {
+	return newSQLServer(t, testserver.MySQL(t, testserver.GTIDs...))
+}
 
 func startMariaDB(t testserver.TB) deployment {
-	return newSQLServer(t, testserver.MariaDB(t, testserver.BinaryLog...), true)
+	return newSQLServer(t, testserver.MariaDB(t, testserver.BinaryLog...))
 }
 
 func (s *sqlServer) URL() string { return s.url }
@@ -42,21 +43,18 @@ func (s *sqlServer) faults() []fault {
 		}}
 	}
 	primary := func() []*testserver.Process { return []*testserver.Process{s.primary.Process} }
-	faults := []fault{
+	return []fault{
 		crash("kill-server", primary), freeze("freeze-server", primary),
 		link("stall-network", s.proxy.Freeze), link("cut-network", s.proxy.Refuse),
 		link("move-address", func() { s.proxy.Move(s.primary.Addr) }),
-	}
-	if s.standby == nil {
-		return faults
-	}
-	return append(faults,
 		freeze("freeze-standby", func() []*testserver.Process { return []*testserver.Process{s.standby.Process} }),
-		fault{name: "promote-standby", strike: s.promote, failover: true})
+		fault{name: "promote-standby", strike: s.promote, failover: true},
+	}
 }
 
 // promote loses no commit that a client has heard of, as with a synchronous standby.
 func (s *sqlServer) promote(*rand.Rand) (heal func()) {
+	s.primary.AwaitStandby(s.standby) // so that the outage does not include its catching up on an earlier fault
 	s.proxy.Freeze()
 	s.primary.AwaitStandby(s.standby)
 	s.proxy.Move(s.standby.Addr)

@@ -18,6 +18,8 @@ type topology struct {
 	unsafe bool
 	// naive has the clients use SET NX and DEL in place of holdfast.
 	naive bool
+	// durable marks a store that keeps its grants through all of its faults, so leases must survive them.
+	durable bool
 	// quietTTL, if set, is the lease on the quiet names.
 	quietTTL time.Duration
 	// without is a safety rule of the Redis store that the clients switch off.
@@ -31,12 +33,12 @@ var topologies = map[string]topology{
 	"sentinel":  {start: startSentinel, quietTTL: longTTL},
 	"cluster":   {start: startCluster, quietTTL: longTTL},
 	"redlock":   {start: startRedlock},
-	"postgres":  {start: startPostgres},
-	"mariadb":   {start: startMariaDB},
-	"mysql":     {start: startMySQL},
-	"sqlite":    {start: startSQLite},
-	"zookeeper": {start: startZooKeeper},
-	"etcd":      {start: startEtcd},
+	"postgres":  {start: startPostgres, durable: true},
+	"mariadb":   {start: startMariaDB, durable: true},
+	"mysql":     {start: startMySQL, durable: true},
+	"sqlite":    {start: startSQLite, durable: true},
+	"zookeeper": {start: startZooKeeper, durable: true},
+	"etcd":      {start: startEtcd, durable: true},
 
 	"sentinel-noeviction": {start: startPlainSentinel, quietTTL: longTTL},
 

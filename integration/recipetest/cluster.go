@@ -25,6 +25,8 @@ type Member struct {
 // Cluster is three running servers. Its tests disturb them, so they run one at a time.
 type Cluster struct {
 	Members []Member
+	// Election is how long they take to give up a frozen leader.
+	Election time.Duration
 	// Open returns a store that connects to addrs.
 	Open func(t *testing.T, addrs ...string) store.Store
 }
@@ -71,7 +73,11 @@ func (c Cluster) frozenMember(t *testing.T, leader bool) {
 			addrs, others = append(addrs, proxy.Addr), append(others, proxy)
 		}
 	}
-	running := Client(t, c.Open(t, addrs...), holdfast.TTL(15*time.Second))
+	ttl := 15 * time.Second
+	if leader {
+		ttl += c.Election * 3 / 2 // a third of the TTL may have passed already
+	}
+	running := Client(t, c.Open(t, addrs...), holdfast.TTL(ttl))
 	held := Lock(t, running, Name())
 	for _, proxy := range others {
 		proxy.Heal()

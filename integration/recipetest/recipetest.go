@@ -162,7 +162,7 @@ func (d Deployment) proxied(t *testing.T) (*holdfast.Client, *faultproxy.Proxy) 
 // bare returns a store with no client over it.
 func (d Deployment) bare(t *testing.T, addr string) store.Store {
 	s := d.Open(t, addr)
-	s.Attach(store.Hooks{Logger: slog.New(slog.DiscardHandler), Batch: func(int) {}})
+	s.Attach(storetest.Hooks())
 	t.Cleanup(func() { require.NoError(t, s.Close()) })
 	return s
 }

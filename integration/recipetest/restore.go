@@ -39,6 +39,16 @@ func FencesRiseThrough(t *testing.T, open func() store.Store, prepare func() (lo
 	require.ErrorIs(t, context.Cause(stale.Context()), holdfast.ErrLost)
 }
 
+// HolderHearsAtOnce checks that a holder learns from its broken connection that a restart lost
+// its grant.
+func HolderHearsAtOnce(t *testing.T, s store.Store, restartWithoutIt func()) {
+	held := Lock(t, Client(t, s, holdfast.TTL(10*Patience)), Name())
+	require.Greater(t, time.Until(held.Until()), 9*Patience, "no renewal may be due")
+	restartWithoutIt()
+	Receive(t, held.Context().Done(), "the holder to find out")
+	require.ErrorIs(t, context.Cause(held.Context()), holdfast.ErrLost)
+}
+
 // fencesRiseAcrossClients has each new client change the offset under an old one.
 func (d Deployment) fencesRiseAcrossClients(t *testing.T) {
 	old, name, last := d.client(t), Name(), int64(0)

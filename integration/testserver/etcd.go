@@ -13,10 +13,12 @@ import (
 	"time"
 )
 
-// The user that [EtcdServer.RequirePassword] makes, and that tests of ZooKeeper log in as.
+// The user that [EtcdServer.RequirePassword] and [ZooKeeperServer.RequirePassword] admit.
 const (
 	User     = "app"
 	Password = "hunter2"
+	// Login goes before the hosts of a URL.
+	Login = User + ":" + Password + "@"
 )
 
 // EtcdServer is one etcd member.

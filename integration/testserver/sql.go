@@ -34,6 +34,8 @@ type SQLServer struct {
 	admin     string // a database that always exists
 	databases *atomic.Int64
 	standby   func() *SQLServer
+	// replication is unset on a pooler.
+	replication replication
 }
 
 func newSQLServer(t TB, scheme, admin string) *SQLServer {

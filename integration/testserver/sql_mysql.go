@@ -12,6 +12,9 @@ import (
 // BinaryLog are the settings that a MariaDB server needs in order to have a standby.
 var BinaryLog = []string{"--log-bin=binlog", "--log-slave-updates", "--sync-binlog=1"}
 
+// GTIDs are the same for MySQL.
+var GTIDs = []string{"--gtid-mode=ON", "--enforce-gtid-consistency"}
+
 // MariaDB starts a server with default settings, but for args, such as "--read-only".
 func MariaDB(t TB, args ...string) *SQLServer {
 	t.Helper()
@@ -28,11 +31,12 @@ func (s *SQLServer) startMariaDB(args []string) {
 	home.run(install, append(slices.Clone(common), "--skip-test-db", "--innodb-flush-log-at-trx-commit=0", "--debug-no-sync")...)
 	all := slices.Concat(common, s.servingArgs(home), args)
 	s.Process = Start(s.t, func() *exec.Cmd { return home.command(binary, all...) }, s.answers)
+	s.replication = mariaDBReplication
 	s.standby = func() *SQLServer {
 		standby := s.sibling()
 		standby.startMariaDB(args)
 		standby.Exec("SET GLOBAL read_only = 1", fmt.Sprintf("CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = %d, "+
-			"MASTER_USER = '%s', MASTER_PASSWORD = '%s', MASTER_USE_GTID = slave_pos", s.Port, SQLAdmin, SQLPassword), "START SLAVE")
+			"MASTER_USER = '%s', MASTER_PASSWORD = '%s', MASTER_USE_GTID = slave_pos, MASTER_CONNECT_RETRY = 1", s.Port, SQLAdmin, SQLPassword), "START SLAVE")
 		return standby
 	}
 }
@@ -41,24 +45,37 @@ func (s *SQLServer) startMariaDB(args []string) {
 // of it, so HOLDFAST_TEST_MYSQL names its mysqld, unless .ci/run has installed one.
 func MySQL(t TB, args ...string) *SQLServer {
 	t.Helper()
+	s := newSQLServer(t, "mysql", "mysql")
+	s.startMySQL(args)
+	return s
+}
+
+func (s *SQLServer) startMySQL(args []string) {
 	cache, _ := os.UserCacheDir()
 	installed, _ := filepath.Glob(filepath.Join(cache, "holdfast-ci", "mysql-server-*", "bin", "mysqld"))
 	if path := os.Getenv("HOLDFAST_TEST_MYSQL"); path != "" {
 		installed = []string{path}
 	}
 	if len(installed) == 0 {
-		Missing(t, "MySQL 8", "conda-forge's mysql-server, and set HOLDFAST_TEST_MYSQL to its mysqld")
+		Missing(s.t, "MySQL 8", "conda-forge's mysql-server, and set HOLDFAST_TEST_MYSQL to its mysqld")
 	}
-	s, home := newSQLServer(t, "mysql", "mysql"), newHome(t)
+	home := newHome(s.t)
 	// It stays this process's user, since another may be unable to reach where it is installed.
 	common := mysqlArgs(home, "--user=root", "--innodb-redo-log-capacity=16M", "--performance-schema=OFF")
 	initialize := exec.Command(installed[0], append(slices.Clone(common), "--initialize-insecure", "--innodb-flush-method=nosync")...)
 	if output, err := initialize.CombinedOutput(); err != nil {
-		t.Fatalf("%s: %v\n%s", installed[0], err, output)
+		s.t.Fatalf("%s: %v\n%s", installed[0], err, output)
 	}
 	all := slices.Concat(common, s.servingArgs(home), []string{"--mysqlx=OFF"}, args)
-	s.Process = Start(t, func() *exec.Cmd { return exec.Command(installed[0], all...) }, s.answers)
-	return s
+	s.Process = Start(s.t, func() *exec.Cmd { return exec.Command(installed[0], all...) }, s.answers)
+	s.replication = mySQLReplication
+	s.standby = func() *SQLServer {
+		standby := s.sibling()
+		standby.startMySQL(args)
+		standby.Exec("SET GLOBAL read_only = 1", fmt.Sprintf("CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_PORT = %d, "+
+			"SOURCE_USER = '%s', SOURCE_PASSWORD = '%s', SOURCE_AUTO_POSITION = 1, SOURCE_SSL = 1, SOURCE_CONNECT_RETRY = 1", s.Port, SQLAdmin, SQLPassword), "START REPLICA")
+		return standby
+	}
 }
 
 func mysqlArgs(home home, more ...string) []string {

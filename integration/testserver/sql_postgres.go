@@ -37,6 +37,7 @@ func (s *SQLServer) startPostgres(home home, settings []string) {
 	// Each backend leads its own process group. On SIGQUIT the server kills
 	// them all and writes nothing, so the next start is a crash recovery.
 	s.crash = syscall.SIGQUIT
+	s.replication = postgresReplication
 	s.standby = func() *SQLServer {
 		standby, home := s.sibling(), newHome(s.t)
 		home.run(postgresProgram(s.t, "pg_basebackup"), "-d", AsAdmin(s.URL(s.admin)), "-D", "data",

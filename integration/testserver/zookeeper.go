@@ -3,12 +3,15 @@ package testserver
 import (
 	"fmt"
 	"io"
+	"log"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/go-zookeeper/zk"
 )
 
 // ZooKeeperServer is one ZooKeeper process.
@@ -32,9 +35,9 @@ func Java(t TB, install, jar string, args ...string) *exec.Cmd {
 	}, args...)...)
 }
 
-// ZooKeeper starts a standalone server that grants sessions from 200 ms to
-// 40 s. A setting is a line of zoo.cfg, such as "maxSessionTimeout=4000", or a
-// JVM flag, such as "-Dzookeeper.extendedTypesEnabled=true".
+// ZooKeeper starts a standalone server with the timers of ZooKeeper's sample configuration, so
+// it grants sessions from 4 to 40 s. A setting is a line of zoo.cfg, such as "tickTime=1000",
+// or a JVM flag, such as "-Dzookeeper.extendedTypesEnabled=true".
 func ZooKeeper(t TB, settings ...string) *ZooKeeperServer {
 	t.Helper()
 	return ZooKeeperEnsemble(t, 1, settings...)[0]
@@ -44,7 +47,7 @@ func ZooKeeper(t TB, settings ...string) *ZooKeeperServer {
 func ZooKeeperEnsemble(t TB, size int, settings ...string) []*ZooKeeperServer {
 	t.Helper()
 	config := []string{
-		"tickTime=100", "maxSessionTimeout=40000", "initLimit=300", "syncLimit=30",
+		"tickTime=2000", "initLimit=10", "syncLimit=5",
 		"admin.enableServer=false", "4lw.commands.whitelist=srvr,wchs,cons", "preAllocSize=4096",
 		"clientPortAddress=127.0.0.1", "metricsProvider.className=org.apache.zookeeper.metrics.impl.NullMetricsProvider",
 	}
@@ -80,6 +83,32 @@ func ZooKeeperEnsemble(t TB, size int, settings ...string) []*ZooKeeperServer {
 		Await(t, "a ZooKeeper leader", s.Serving)
 	}
 	return servers
+}
+
+// Admin returns a session that is logged in both as the administrator and as [User].
+func (s *ZooKeeperServer) Admin() *zk.Conn {
+	s.t.Helper()
+	conn, _, err := zk.Connect([]string{s.Addr}, 40*time.Second, zk.WithLogger(log.New(io.Discard, "", 0)))
+	s.check(err)
+	s.t.Cleanup(conn.Close)
+	for _, user := range []string{"root", User} {
+		Await(s.t, "a ZooKeeper session", func() error { return conn.AddAuth("digest", []byte(user+":"+Password)) })
+	}
+	return conn
+}
+
+// RequirePassword closes the tree to all but its administrator, and creates roots in which
+// [User] has only the rights that locks need.
+func (s *ZooKeeperServer) RequirePassword(roots ...string) {
+	s.t.Helper()
+	admin := s.Admin()
+	defer admin.Close()
+	for _, root := range roots {
+		_, err := admin.Create(root, nil, zk.FlagPersistent, zk.DigestACL(zk.PermAll&^zk.PermAdmin, User, Password))
+		s.check(err)
+	}
+	_, err := admin.SetACL("/", zk.DigestACL(zk.PermAll, "root", Password), -1)
+	s.check(err)
 }
 
 // BackupZooKeeper copies the files of an ensemble, and returns a function that restarts it from them.

@@ -21,8 +21,9 @@ import (
 
 func TestOnAnEnsemble(t *testing.T) {
 	t.Parallel()
-	servers := testserver.ZooKeeperEnsemble(t, 3, "syncLimit=15")
-	cluster := recipetest.Cluster{Open: func(_ *testing.T, addrs ...string) store.Store { return zkstore.New(addrs) }}
+	servers := testserver.ZooKeeperEnsemble(t, 3)
+	servers[0].RequirePassword(zkstore.DefaultRoot)
+	cluster := recipetest.Cluster{Election: 10 * time.Second, Open: func(_ *testing.T, addrs ...string) store.Store { return zkstore.New(addrs, login) }}
 	var addrs []string
 	for _, s := range servers {
 		cluster.Members = append(cluster.Members, recipetest.Member{Process: s.Process, Addr: s.Addr, Leads: s.Leads, Serving: s.Serving})
@@ -32,7 +33,7 @@ func TestOnAnEnsemble(t *testing.T) {
 
 	t.Run("FencesRiseThroughAnElectionAndARestore", func(t *testing.T) {
 		cluster.Find(t, true)
-		recipetest.FencesRiseThrough(t, func() store.Store { return zkstore.New(addrs) }, func() func() {
+		recipetest.FencesRiseThrough(t, func() store.Store { return zkstore.New(addrs, login) }, func() func() {
 			restore := testserver.BackupZooKeeper(t, servers...)
 			cluster.Find(t, true).Restart()
 			cluster.Find(t, true)
@@ -43,23 +44,31 @@ func TestOnAnEnsemble(t *testing.T) {
 
 func TestFencesRiseThroughALossOfData(t *testing.T) {
 	t.Parallel()
-	zookeeper := testserver.ZooKeeper(t)
+	zookeeper := testserver.ZooKeeper(t, "maxSessionTimeout=600000")
+	zookeeper.RequirePassword(zkstore.DefaultRoot, "/upgraded")
 	empty := testserver.BackupZooKeeper(t, zookeeper)
-	open := func() store.Store { return zkstore.New([]string{zookeeper.Addr}) }
+	open := func() store.Store { return zkstore.New([]string{zookeeper.Addr}, login) }
 	for name, prepare := range map[string]func() func(){
 		"backup restored": func() func() { return testserver.BackupZooKeeper(t, zookeeper) },
 		"data gone":       func() func() { return empty },
-		"root deleted":    func() func() { return func() { deleteAll(t, connect(t, zookeeper.Addr), zkstore.DefaultRoot) } },
+		"root deleted": func() func() {
+			return func() {
+				deleteAll(t, zookeeper.Admin(), zkstore.DefaultRoot)
+				zookeeper.RequirePassword(zkstore.DefaultRoot)
+			}
+		},
 	} {
 		t.Run(name, func(t *testing.T) { recipetest.FencesRiseThrough(t, open, prepare) })
 	}
 
+	t.Run("a holder hears at once", func(t *testing.T) { recipetest.HolderHearsAtOnce(t, open(), empty) })
+
 	t.Run("upgrade", func(t *testing.T) {
-		admin := connect(t, zookeeper.Addr)
-		recipetest.UpgradeKeepsFencesInOrder(t, "zk://"+zookeeper.Addr+"/upgraded", func() store.Store {
-			return zkstore.New([]string{zookeeper.Addr}, zkstore.Root("/upgraded"))
+		admin := zookeeper.Admin()
+		recipetest.UpgradeKeepsFencesInOrder(t, "zk://"+testserver.Login+zookeeper.Addr+"/upgraded", func() store.Store {
+			return zkstore.New([]string{zookeeper.Addr}, zkstore.Root("/upgraded"), login)
 		}, func() func() {
-			for _, node := range []string{"/upgraded", "/upgraded/%offset", "/upgraded/%offset/0"} {
+			for _, node := range []string{"/upgraded/%offset", "/upgraded/%offset/0"} {
 				_, err := admin.Create(node, nil, zk.FlagPersistent, zk.WorldACL(zk.PermAll))
 				require.NoError(t, err)
 			}
@@ -113,6 +122,16 @@ func TestServerOutlivesTheDeathOfAClientWithManyLocks(t *testing.T) {
 	recipetest.Lock(t, rival(), name(locks-1))
 	zookeeper.Restart()
 	recipetest.Lock(t, rival(), name(0))
+}
+
+// Such a server grants sessions of at most 20 s, which is less than the default TTL.
+func TestTheDefaultTTLWorksWithShortTicks(t *testing.T) {
+	t.Parallel()
+	s := start(t, "tickTime=1000")
+	lease := recipetest.Lock(t, s.client(t), "x")
+	require.Less(t, time.Until(lease.Until()), 20*time.Second)
+	recipetest.AwaitRenewal(t, lease)
+	recipetest.RequireBusy(t, s.client(t), "x")
 }
 
 func TestFullServerIsWaitedFor(t *testing.T) {

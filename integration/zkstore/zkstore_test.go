@@ -52,10 +52,10 @@ func connect(t *testing.T, addr string) *zk.Conn {
 
 // start closes the default root to all but one user, who has only the rights that locks need.
 func start(t *testing.T, settings ...string) server {
-	addr := testserver.ZooKeeper(t, settings...).Addr
-	admin := connect(t, addr)
-	require.NoError(t, admin.AddAuth("digest", []byte(testserver.User+":"+testserver.Password)))
-	_, err := admin.Create(zkstore.DefaultRoot, nil, zk.FlagPersistent, zk.AuthACL(zk.PermAll&^zk.PermAdmin))
+	zookeeper := testserver.ZooKeeper(t, settings...)
+	zookeeper.RequirePassword(zkstore.DefaultRoot)
+	addr, admin := zookeeper.Addr, zookeeper.Admin()
+	_, err := admin.SetACL("/", zk.WorldACL(zk.PermAll), -1) // for the tests that make roots of their own
 	require.NoError(t, err)
 	return server{admin: admin, Deployment: recipetest.Deployment{
 		Addr: addr,
@@ -103,7 +103,7 @@ const longestTTL = 2 * time.Second
 // grants sessions of 3 s only.
 func TestOnAPlainServer(t *testing.T) {
 	t.Parallel()
-	s := start(t, "minSessionTimeout=3000", "maxSessionTimeout=3000")
+	s := start(t, "tickTime=100", "minSessionTimeout=3000", "maxSessionTimeout=3000")
 	s.defaults = []holdfast.Option{holdfast.TTL(longestTTL)}
 	recipetest.Together(t, map[string]func(*testing.T){
 		"TrustEndsWithinTheGrantedTimeout": s.trustEndsWithinTheGrantedTimeout,

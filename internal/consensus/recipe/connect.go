@@ -90,3 +90,12 @@ func (d Dialer[C]) keepDialing(ctx context.Context, server int, results chan<- d
 		}
 	}
 }
+
+// RenewAll has the client renew its grants at once, unless ctx has ended. It is for a broken
+// connection: the server may come back without its data, and give their names to others. A holder
+// that waited for its usual renewal would work beside them for a third of its TTL.
+func RenewAll(ctx context.Context, hooks store.Hooks) {
+	if ctx.Err() == nil {
+		hooks.Distrust(func(*store.Claim) bool { return true }, time.Time{})
+	}
+}
