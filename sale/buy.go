@@ -126,11 +126,11 @@ func (b *buying) send(ctx context.Context) error {
 			// A replay may find an order that is not stored yet, so it waits too. If the
 			// wait fails, the order may still be stored later: that is no refusal.
 			b.uncertain = true
-			if p.receipt != nil {
-				return p.receipt.wait(ctx)
+			if p.commit != nil {
+				return p.commit.wait(ctx)
 			}
 		case stalled:
-			return orAgain(p.receipt.wait(ctx))
+			return orAgain(p.commit.wait(ctx))
 		case again:
 			return errAgain
 		case outdated: // it named an old round (see buy.lua), so send it again

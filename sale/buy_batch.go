@@ -43,7 +43,7 @@ type purchase struct {
 type purchaseBatch struct {
 	err                  error
 	uncertain            bool // they may have been accepted despite err
-	receipt              *receipt
+	commit               *commitWait
 	source               source
 	needsLease           bool  // for an answer that waits for no commit
 	created, hold, opens int64 // in milliseconds
@@ -188,9 +188,9 @@ func (c purchaseCodec) Decode(purchases []*purchase, result redisio.Result) {
 	}
 	switch {
 	case slices.ContainsFunc(purchases, func(p *purchase) bool { return p.outcome == stalled }) && !c.replicated:
-		batch.receipt = g.writer.await(a.head, true) // which ends the stall if it succeeds
+		batch.commit = g.awaitComparison(a.head) // which ends the stall if it succeeds
 	case slices.ContainsFunc(purchases, func(p *purchase) bool { return p.outcome <= accepted }):
-		batch.receipt = g.receiptFor(a, c.replicated)
+		batch.commit = g.awaitCommit(a, c.replicated)
 	}
 	batch.source, batch.needsLease = a.source, !c.replicated
 }

@@ -243,5 +243,5 @@ func (g *segment) setSettings(ctx context.Context, replaced string, s Settings) 
 		return "", err
 	}
 	verdict, err := as[string](a.value)
-	return verdict, cmp.Or(errors.Join(err, unacknowledged), g.receiptFor(a, replicated).wait(ctx))
+	return verdict, cmp.Or(errors.Join(err, unacknowledged), g.awaitCommit(a, replicated).wait(ctx))
 }

@@ -103,7 +103,7 @@ func (h *handle) unseal(ctx context.Context) error {
 func (h *handle) finishDeletion(ctx context.Context) error {
 	home, err := h.home().currentTally(ctx)
 	if err == nil && h.database {
-		err = h.home().writer.await(home.head, false).wait(ctx)
+		err = h.home().writer.enqueue(&commitWait{head: home.head}).wait(ctx)
 	}
 	if err != nil {
 		return err

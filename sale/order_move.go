@@ -170,11 +170,11 @@ func (g *segment) move(ctx context.Context, token, verb, argument string) (resul
 		return moved{}, err
 	}
 	if err = m.err; err == nil {
-		err = m.receipt.wait(ctx)
+		err = m.commit.wait(ctx)
 	}
 	if err == nil && m.mayBeWronglyRefused() && g.awaitsDatabase() && !g.shop.guarded() {
 		_, err = g.probe(ctx)
-	} else if err == nil && m.receipt == nil && m.needsLease {
+	} else if err == nil && m.commit == nil && m.needsLease {
 		err = g.awaitReadLease(ctx, m.source)
 	}
 	if err != nil {
@@ -194,10 +194,10 @@ type move struct {
 	segment               *segment
 	token, verb, argument string
 
-	record  string
-	code    int64
-	receipt *receipt
-	err     error
+	record string
+	code   int64
+	commit *commitWait
+	err    error
 
 	source     source
 	needsLease bool
@@ -243,17 +243,17 @@ func (c moveCodec) Decode(moves []*move, result redisio.Result) {
 		}
 		return
 	}
-	shared := g.receiptFor(a, c.replicated)
-	var compared *receipt
+	shared := g.awaitCommit(a, c.replicated)
+	var compared *commitWait
 	for i, m := range moves {
 		m.record, _ = reply[2*i].(string)
 		m.code, _ = reply[2*i+1].(int64)
 		m.source, m.needsLease = a.source, !c.replicated
-		if m.receipt = shared; m.mayBeWronglyRefused() && !c.replicated {
+		if m.commit = shared; m.mayBeWronglyRefused() && !c.replicated {
 			if compared == nil {
-				compared = g.writer.await(a.head, true)
+				compared = g.awaitComparison(a.head)
 			}
-			m.receipt = compared
+			m.commit = compared
 		}
 	}
 }

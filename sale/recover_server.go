@@ -55,7 +55,7 @@ func (g *segment) checkNewServer(ctx context.Context) error {
 		// log's writer loads the sale again.
 		a, err := answerOf(g.send(ctx, false, serverScript, "probe", ""))
 		if err == nil {
-			err = g.writer.await(a.head, false).wait(ctx)
+			err = g.awaitCommit(a, false).wait(ctx)
 		}
 		if err == nil {
 			err = outwaitReadLeases(ctx, time.Now())

@@ -148,6 +148,7 @@ type answer struct {
 	head   Position // the log's last change, on which and on all before it the answer may rest
 	stored int64    // how much of the log the database is known to have
 	server string   // the epoch of the server on which the segment was last checked
+	logged any      // the entries that the script appended, for decodeTail
 	value  any
 	source source
 }
@@ -157,7 +158,7 @@ func answerOf(result redisio.Result) (a answer, err error) {
 	if err != nil {
 		return a, err
 	}
-	if len(reply) != 5 {
+	if len(reply) != 6 {
 		return a, unexpected(reply)
 	}
 	a.head.Index, _ = reply[0].(int64)
@@ -165,6 +166,7 @@ func answerOf(result redisio.Result) (a answer, err error) {
 	a.stored, _ = reply[2].(int64)
 	a.server, _ = reply[3].(string)
 	a.value, a.source = reply[4], source{result.Epoch, result.Sent}
+	a.logged = reply[5]
 	return a, nil
 }
 
@@ -207,7 +209,7 @@ func (g *segment) safeAnswer(ctx context.Context, script *redisio.Script, args .
 	if err != nil {
 		return a, err
 	}
-	return a, g.receiptFor(a, replicated).wait(ctx)
+	return a, g.awaitCommit(a, replicated).wait(ctx)
 }
 
 // scan visits the fields of one of the segment's keys, some perhaps twice.

@@ -32,7 +32,7 @@ func (s *Shop) storeLogs(ctx context.Context, id string) (v visit, err error) {
 			if all[i] == nil {
 				return nil
 			}
-			return g.writer.await(all[i].head, true).wait(ctx)
+			return g.awaitComparison(all[i].head).wait(ctx)
 		})
 		if unread != nil {
 			return unread

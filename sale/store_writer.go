@@ -3,9 +3,7 @@ package sale
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,8 +11,23 @@ import (
 	"github.com/holdfast-lock/holdfast/store"
 )
 
-// commitSize is about how many events go into one commit.
-const commitSize = 2048
+// How a purchase is committed:
+//
+//  1. buy.lua decides a batch of purchases, and appends the orders to the segment's log.
+//  2. Its answer names that entry, and the winners wait for it: see [commitWait].
+//  3. The segment's logWriter reads the entries that the database lacks, and offers them
+//     in one [Commit]. The database takes it only if it follows the last entry that it has.
+//  4. The logWriter tells Redis how far the database is, and the winners hear yes.
+//
+// If the database has an entry that Redis lacks, Redis has gone back in time. Nobody
+// hears yes, and the sale is loaded from the database: see recover.go.
+
+const (
+	// commitSize is about how many events go into one commit.
+	commitSize = 2048
+	// reportEvery is how long Redis may go without hearing of commits that follow each other.
+	reportEvery = 25 * time.Millisecond
+)
 
 // logWriter copies a segment's log to the database, for those who wait. This is group
 // commit: what is logged during one commit goes into the next. Any number of processes
@@ -25,10 +38,11 @@ type logWriter struct {
 	onDisk  atomic.Bool // the database is down, and Redis syncs every write to disk
 
 	mu      sync.Mutex
-	queued  []*receipt
+	queued  []*commitWait
 	running bool
 
 	// Only the running goroutine uses these.
+	waiting []*commitWait
 	latest  *Position // where the database was last seen, if Redis has yet to hear of it
 	asked   time.Time // just before it was seen there
 	failing bool
@@ -38,61 +52,49 @@ type logWriter struct {
 // entries that were stored.
 var errDiverged = errors.New("sale: Redis and the database disagree")
 
-// await returns a receipt that is finished once the database has the entry at head.
-// With compare, the database is asked even if Redis says that the entry is stored.
-func (w *logWriter) await(head Position, compare bool) *receipt {
+// enqueue starts the wait, and the writer's goroutine if that is not running.
+func (w *logWriter) enqueue(c *commitWait) *commitWait {
 	s := w.segment.shop
-	r := &receipt{head: head, compare: compare && s.guarded(), done: make(chan struct{})}
-	r.timer = time.AfterFunc(longestWait, func() {
+	c.done = make(chan struct{})
+	c.timer = time.AfterFunc(longestWait, func() {
 		w.segment.stalled.Store(true)
 		if s.guarded() {
-			r.finish(errSlowDatabase)
+			c.finish(errSlowDatabase)
 		} else {
-			r.finish(errNoWorker)
+			c.finish(errNoWorker)
 		}
 	})
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.queued = append(w.queued, r)
 	if !w.running {
-		if w.running = s.startTask(); w.running {
-			go w.run()
-		} else {
-			finishAll(w.queued, store.Unavailable(ErrClosed))
-			w.queued = nil
+		if w.running = s.startTask(); !w.running {
+			finishAll([]*commitWait{c}, store.Unavailable(ErrClosed))
+			return c
 		}
+		go w.run()
 	}
-	return r
+	w.queued = append(w.queued, c)
+	return c
 }
 
-func finishAll(receipts []*receipt, err error) {
-	for _, r := range receipts {
-		r.timer.Stop()
-		r.finish(err)
-	}
-}
-
-// gather adds the queued receipts to those that still wait. If none does, the goroutine is to end.
-func (w *logWriter) gather(waiting []*receipt) []*receipt {
+// dequeue adds the queued waits to those that are not over. With stopIfIdle, the goroutine
+// must end if that leaves none.
+func (w *logWriter) dequeue(stopIfIdle bool) (busy bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	waiting, w.queued = slices.DeleteFunc(append(waiting, w.queued...), (*receipt).finished), nil
-	w.running = len(waiting) > 0
-	return waiting
+	w.waiting, w.queued = slices.DeleteFunc(append(w.waiting, w.queued...), (*commitWait).finished), nil
+	w.running = len(w.waiting) > 0 || !stopIfIdle
+	return w.running
 }
 
 func (w *logWriter) run() {
 	s := w.segment.shop
 	defer s.tasks.Done()
-	var waiting []*receipt
-	for pause := time.Duration(0); ; {
-		if waiting = w.gather(waiting); len(waiting) == 0 {
-			return
-		}
-		idle, err := w.step(waiting)
+	for pause := time.Duration(0); w.dequeue(true); {
+		idle, err := w.step()
 		switch {
 		case err != nil:
-			finishAll(waiting, w.explain(err))
+			finishAll(w.waiting, w.explain(err))
 			w.latest = nil
 		case idle:
 			pause = min(pause+time.Millisecond, 10*time.Millisecond)
@@ -103,108 +105,79 @@ func (w *logWriter) run() {
 	}
 }
 
-// step tells Redis how far the database is, finishes the receipts that this allows, and
-// stores what the others wait for. idle says that it can only wait for a worker.
+// step tells Redis how far the database is, ends the waits that this allows, and stores
+// what the others wait for. idle says that it can only wait for a worker.
 //
 // A Redis that has gone back in time uses the same positions for other entries, so a
-// position alone could vouch for the wrong order. A receipt succeeds only if the log has
-// both its entry and the database's latest, each with the right mark. That takes two
-// steps: one commits, and the next reads the log again.
-func (w *logWriter) step(waiting []*receipt) (idle bool, err error) {
+// position alone could vouch for the wrong order. A wait succeeds only if the log has
+// both its entry and the database's latest, each with the right mark.
+func (w *logWriter) step() (idle bool, err error) {
 	g := w.segment
 	ctx, cancel := context.WithTimeout(g.shop.life, databaseWait)
 	defer cancel()
-	tail, err := w.readTail(ctx, waiting)
+	log, err := g.readLog(ctx, w.latest, w.waiting)
 	if err != nil {
 		return false, err
 	}
+	if w.latest != nil { // the log has it
+		g.readLease.Store(&readLease{log.server, w.asked})
+		w.latest = nil
+	}
 	unfinished := 0
-	for i, r := range waiting {
+	for i, c := range w.waiting {
 		switch {
-		case !tail.present[i]: // Redis has lost it, or it is too old to tell
-			finishAll(waiting[i:i+1], errAgain)
-		case r.head.Index <= tail.stored.Index && !r.compare:
-			g.stalled.Store(false)
-			finishAll(waiting[i:i+1], nil)
+		case !log.present[i]: // Redis has lost it, or it is too old to tell
+			finishAll(w.waiting[i:i+1], errAgain)
+		case c.head.Index <= log.unstored.after.Index && !c.compare:
+			w.succeed(c)
 		default:
 			unfinished++
 		}
 	}
 	if !g.shop.guarded() {
-		return unfinished == len(waiting), nil
+		return unfinished == len(w.waiting), nil
 	}
 	if unfinished == 0 {
 		return false, nil
 	}
-	if err := w.commit(ctx, tail); err != nil {
-		return false, err
-	}
-	// The next step checks what the database said against Redis, before it finishes them.
-	for _, r := range waiting {
-		r.compare = false
-	}
-	return false, nil
+	return false, w.commitInARow(ctx, log.unstored)
 }
 
-// logTail is what store.lua reads.
-type logTail struct {
-	stored  Position
-	present []bool // for each receipt, whether the log has its entry
-	entries []logEntry
+func (w *logWriter) succeed(c *commitWait) {
+	w.segment.stalled.Store(false)
+	c.timer.Stop()
+	c.finish(nil)
 }
 
-type logEntry struct {
-	Position
-	taken, total int64
-	records      string
-}
-
-func (w *logWriter) readTail(ctx context.Context, waiting []*receipt) (logTail, error) {
-	g, latest, most := w.segment, Position{Index: -1}, 0
-	if w.latest != nil {
-		latest = *w.latest
-	}
-	if g.shop.guarded() {
-		most = commitSize
-	}
-	args := append(make([]any, 0, 3+2*len(waiting)), latest.Index, latest.Mark, most)
-	for _, r := range waiting {
-		args = append(args, r.head.Index, r.head.Mark)
-	}
-	a, err := answerOf(g.send(ctx, false, storeScript, args...))
-	if err != nil {
-		return logTail{}, err
-	}
-	compared := w.latest != nil
-	w.latest = nil
-	texts, err := textsOf(as[[]any](a.value))
-	switch {
-	case err != nil:
-		return logTail{}, err
-	case len(texts) == 1:
-		return logTail{}, errDiverged
-	case len(texts)%5 != 2 || len(texts[1]) != len(waiting):
-		return logTail{}, unexpected(texts)
-	}
-	if compared {
-		g.readLease.Store(&readLease{a.source.server, w.asked})
-	}
-	tail := logTail{stored: Position{a.stored, texts[0]}}
-	for _, flag := range texts[1] {
-		tail.present = append(tail.present, flag == '1')
-	}
-	for fields := range slices.Chunk(texts[2:], 5) {
-		number := func(i int) int64 { n, _ := strconv.ParseInt(fields[i], 10, 64); return n } // the script wrote them
-		e := logEntry{Position{number(0), fields[1]}, number(2), number(3), fields[4]}
-		if e.Index != a.stored+int64(len(tail.entries))+1 {
-			break
+// commitInARow commits tail. In a crowd, the answers that came meanwhile have brought the
+// entries that follow it. Those are committed at once, since the database would stand idle
+// during a trip to Redis. The waits for the last commit are left to the next step.
+func (w *logWriter) commitInARow(ctx context.Context, tail logTail) error {
+	for start := time.Now(); ; {
+		stored, err := w.commit(ctx, tail)
+		if err != nil {
+			return err
 		}
-		tail.entries = append(tail.entries, e)
+		// A comparison ends in the next step, which checks what the database said against Redis.
+		compared := false
+		for _, c := range w.waiting {
+			compared, c.compare = compared || c.compare, false
+		}
+		if !stored || compared || time.Since(start) > reportEvery {
+			return nil
+		}
+		w.dequeue(false)
+		next, complete := tailAfter(tail, w.waiting)
+		if !complete {
+			return nil
+		}
+		for _, c := range w.waiting {
+			if tail.has(c.head) {
+				w.succeed(c)
+			}
+		}
+		w.waiting, tail = slices.DeleteFunc(w.waiting, (*commitWait).finished), next
 	}
-	if most > 0 && len(tail.entries) == 0 && a.head.Index > a.stored {
-		return logTail{}, errDiverged // someone else has trimmed the log
-	}
-	return tail, nil
 }
 
 // databaseError marks a failure of the database, as opposed to one of Redis.
@@ -213,16 +186,13 @@ type databaseError struct{ error }
 func (e databaseError) Unwrap() error { return e.error }
 
 // commit offers the database the entries, or with none only asks where it is.
-func (w *logWriter) commit(ctx context.Context, tail logTail) error {
+func (w *logWriter) commit(ctx context.Context, tail logTail) (stored bool, err error) {
 	g := w.segment
-	commit, err := g.commitOf(tail)
-	if err != nil {
-		return err
-	}
+	commit := g.commitOf(tail)
 	w.asked = time.Now()
 	result, err := g.shop.database().Store(ctx, commit)
 	if err != nil {
-		return databaseError{err}
+		return false, databaseError{err}
 	}
 	if w.failing {
 		w.failing = false
@@ -232,37 +202,14 @@ func (w *logWriter) commit(ctx context.Context, tail logTail) error {
 	switch {
 	case result.Stored:
 		w.latest = &commit.Logs[0].To
-		return g.handle.park(ctx, refusedOrders(commit, result.Refused))
-	// Redis was read first, so the database cannot be behind it unless it has lost something.
-	case result.Epoch != g.epoch || result.Log.Index <= tail.stored.Index:
-		return errDiverged
+		return true, g.handle.park(ctx, refusedOrders(commit, result.Refused))
+	// The database has been at the tail's start, so it cannot be behind that unless it has lost something.
+	case result.Epoch != g.epoch || result.Log.Index <= tail.after.Index:
+		return false, errDiverged
 	default: // another process has stored entries, which the next step looks for in this log
 		w.latest = &result.Log
-		return nil
+		return false, nil
 	}
-}
-
-func (g *segment) commitOf(tail logTail) (commit *Commit, err error) {
-	commit = &Commit{Sale: g.handle.info(), Epoch: g.epoch, Logs: []LogRange{{g.index, tail.stored, tail.stored}}}
-	size := 0
-	for _, e := range tail.entries {
-		size += countRecords(e.records)
-	}
-	commit.Changes = make([]Event, 0, size)
-	for _, e := range tail.entries {
-		commit.Logs[0].To, commit.Taken, commit.Total = e.Position, commit.Taken+e.taken, commit.Total+e.total
-		g.decodeRecords(e.records, func(change Event, _, _ string, unreadable error) {
-			if unreadable != nil {
-				err = unreadable
-			} else if change.Change == nil || g.index == 0 { // the other segments only have copies of the settings
-				commit.Changes = append(commit.Changes, change)
-			}
-		})
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", errDiverged, err)
-	}
-	return commit, nil
 }
 
 // explain deals with the failure of a step, and returns what its callers are to hear.

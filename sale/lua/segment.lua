@@ -66,11 +66,19 @@ local function loadSegment(epoch, work)
   }
 end
 
+-- A tail is consecutive entries of the log, as the database is offered them: the position and
+-- the mark of the entry before them, and then these five values for each.
+local function addToTail(tail, position, mark, taken, total, records)
+  local n = #tail
+  tail[n + 1], tail[n + 2], tail[n + 3], tail[n + 4], tail[n + 5] = position, mark, taken, total, records
+end
+
 -- appendToLog adds an entry of n events, for everyone or for one group. An entry is known
 -- by its position and its mark: after Redis has gone back in time, a position is
 -- used again, but with another mark.
 local function appendToLog(s, n, records, group)
   if s.stored and s.stored >= s.lastChange then s.unstoredSince = s.now end
+  if s.stored and not group then s.logged = s.logged or { int(s.position), s.mark } end
   s.position, s.mark = s.position + 1, MARK
   if not group or group == DATABASE_GROUP then s.lastChange = s.position end
   local position, taken = int(s.position), s.held + s.sold
@@ -80,6 +88,7 @@ local function appendToLog(s, n, records, group)
   redis.call('HSET', STATE, 'position', position, 'mark', MARK, 'last_change', int(s.lastChange), 'unstored_since', int(s.unstoredSince),
     'available', int(s.available), 'held', int(s.held), 'sold', int(s.sold), 'written_off', int(s.writtenOff),
     'returned', int(s.returned), 'orders', int(s.orders), 'events', int(s.events))
+  if s.stored and not group then addToTail(s.logged, position, MARK, int(taken - s.loggedTaken), int(s.addedToTotal), records) end
   s.loggedTaken, s.addedToTotal = taken, 0
   redis.pcall('PUBLISH', CHANNEL, NOTICE) -- a user without the right to publish has workers that poll
 end
@@ -107,5 +116,5 @@ local function run(work, script)
   if not s then return trouble end
   local answer = script(s)
   local position = math.max(s.lastChange, s.stored or 0)
-  return { position, position == s.position and s.mark or markAt(position, s.position), s.stored or -1, s.server, answer }
+  return { position, position == s.position and s.mark or markAt(position, s.position), s.stored or -1, s.server, answer, s.logged or '' }
 end

@@ -16,35 +16,34 @@ local function acknowledge(s)
   trim(s)
 end
 
-local function readUnstored(s, answer)
+local function readUnstored(s, storedMark)
+  local tail = { int(s.stored), storedMark }
   local from, size, page = s.stored + 1, 0, 16
   while size < most and from <= s.position do
     local entries = redis.call('XRANGE', EVENTS, int(from) .. '-0', '+', 'COUNT', page)
     for _, entry in ipairs(entries) do
       local fields = mapOf(entry[2])
       local forOthers = fields['for'] ~= '' and fields['for'] ~= DATABASE_GROUP
-      push(answer, string.match(entry[1], '^%d+'), fields.mark or '')
-      push(answer, fields.taken or '0', fields.total or '0')
-      push(answer, not forOthers and fields.records or '')
+      addToTail(tail, string.match(entry[1], '^%d+'), fields.mark or '', fields.taken or '0', fields.total or '0',
+        not forOthers and fields.records or '')
       size = size + math.max(1, tonumber(fields.n) or 0)
     end
     from = from + page
   end
+  return tail
 end
 
 return run('read', function(s)
   if position > s.stored then
-    if markAt(position, s.position) ~= mark then return { 'diverged' } end
+    if markAt(position, s.position) ~= mark then return 'diverged' end
     acknowledge(s)
   end
   local storedMark, present = redis.call('HGET', STATE, 'stored_mark'), ''
-  if position == s.stored and mark ~= storedMark then return { 'diverged' } end
+  if position == s.stored and mark ~= storedMark then return 'diverged' end
   for i = 8, #ARGV, 2 do
     local awaited = tonumber(ARGV[i])
     local found = awaited == s.stored and storedMark or markAt(awaited, s.position)
     present = present .. (found == ARGV[i + 1] and '1' or '0')
   end
-  local answer = { storedMark, present }
-  readUnstored(s, answer)
-  return answer
+  return { present, readUnstored(s, storedMark) }
 end)

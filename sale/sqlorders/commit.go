@@ -33,20 +33,25 @@ func (s *Store) Store(ctx context.Context, c *sale.Commit) (result sale.CommitRe
 
 // write first tries the quick way, in which any refused order fails the commit.
 func (s *Store) write(ctx context.Context, c *sale.Commit) (result sale.CommitResult, err error) {
-	orders := latestOrders(c.Changes)
+	orders := ordersOf(c.Changes)
+	mayExist := !allNew(orders)
+	if mayExist {
+		orders = latestOf(orders)
+	}
 	attempt := func(writeOrders func(tables) error) error {
 		return s.transact(ctx, c.Sale.ID, func(t tables) error { return t.commit(ctx, c, func() error { return writeOrders(t) }) })
 	}
 	if !c.Recounted {
 		if n := s.database.Known(); n != nil && n.Dialect == sqldialect.Postgres && onlyOrders(c) {
-			err = s.use(ctx, func(t tables) error { return t.commitInOneStatement(ctx, c, orders) })
+			err = s.use(ctx, func(t tables) error { return t.commitInOneStatement(ctx, c, orders, mayExist) })
 		} else {
-			err = attempt(func(t tables) error { return t.writeOrders(ctx, orders, !allNew(orders)) })
+			err = attempt(func(t tables) error { return t.writeOrders(ctx, orders, mayExist) })
 		}
 		if err == nil || errors.Is(err, errNotStored) || errors.Is(err, sale.ErrUnavailable) || ctx.Err() != nil {
 			return sale.CommitResult{Stored: err == nil}, err
 		}
 	}
+	orders = latestOf(orders)
 	err = attempt(func(t tables) error {
 		result.Refused = map[string]error{}
 		return t.writeOrPark(ctx, c.Sale, orders, result.Refused)
@@ -115,9 +120,9 @@ func onlyOrders(c *sale.Commit) bool {
 
 // commitInOneStatement is commit for the orders of a live sale in PostgreSQL. It takes one
 // round trip in place of seven, and no lock outlasts it if this process freezes.
-func (t tables) commitInOneStatement(ctx context.Context, c *sale.Commit, orders []*sale.Order) error {
+func (t tables) commitInOneStatement(ctx context.Context, c *sale.Commit, orders []*sale.Order, mayExist bool) error {
 	const ifMoved = "EXISTS (SELECT FROM moved)"
-	insert, columns := t.insertArrays(orders, " WHERE "+ifMoved, !allNew(orders))
+	insert, columns := t.insertArrays(orders, " WHERE "+ifMoved, mayExist)
 	counted, err := t.changeOne(ctx, "WITH moved AS ("+advanceLog+" RETURNING 1), "+
 		"fed AS ("+insertEvents+"SELECT ?::text, ?::text, ?::bytea FROM moved), "+
 		"written AS ("+insert+") "+addToCounts+" AND "+ifMoved,
@@ -129,14 +134,18 @@ func (t tables) commitInOneStatement(ctx context.Context, c *sale.Commit, orders
 	return nil
 }
 
-// latestOrders returns each order of the changes once, as it is after them.
-func latestOrders(changes []sale.Event) []*sale.Order {
+func ordersOf(changes []sale.Event) []*sale.Order {
 	orders := make([]*sale.Order, 0, len(changes))
 	for _, change := range changes {
 		if change.Order != nil {
 			orders = append(orders, change.Order)
 		}
 	}
+	return orders
+}
+
+// latestOf keeps each order once, as it is after its last change.
+func latestOf(orders []*sale.Order) []*sale.Order {
 	places, latest := make(map[string]int, len(orders)), orders[:0]
 	for _, order := range orders {
 		if at, seen := places[order.ID]; seen {

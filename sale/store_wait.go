@@ -9,10 +9,12 @@ import (
 	"github.com/holdfast-lock/holdfast/store"
 )
 
-// receipt is the wait of one script's callers for the database to have the log up to
-// the entry that their answer rests on. A nil receipt needs no wait.
-type receipt struct {
+// commitWait is the wait of one script's callers for the database to have the log up to
+// the entry that their answer rests on. A nil one is already over.
+type commitWait struct {
 	head Position
+	// logged is the entries that the script wrote, if they came with its answer.
+	logged logTail
 	// compare asks for the database to be read even if Redis says that it has the entry,
 	// since a Redis that has gone back in time says so too. Only the log's writer clears it.
 	compare bool
@@ -29,24 +31,40 @@ var (
 		"and no worker has stored the change"))
 )
 
-// receiptFor starts to make an answer safe. One that the replicas have needs nothing more.
-func (g *segment) receiptFor(a answer, replicated bool) *receipt {
+// awaitCommit starts to make an answer safe. One that the replicas have needs nothing more.
+func (g *segment) awaitCommit(a answer, replicated bool) *commitWait {
 	if replicated || a.stored >= a.head.Index {
 		return nil
 	}
-	return g.writer.await(a.head, false)
+	c := &commitWait{head: a.head}
+	if a.logged != "" {
+		c.logged, _ = g.decodeTail(a.logged) // failing that, the writer reads the log and finds the fault
+	}
+	return g.writer.enqueue(c)
 }
 
-func (r *receipt) finish(err error) {
-	r.once.Do(func() {
-		r.err = err
-		close(r.done)
+// awaitComparison is awaitCommit that asks the database in any case, if the shop can.
+func (g *segment) awaitComparison(head Position) *commitWait {
+	return g.writer.enqueue(&commitWait{head: head, compare: g.shop.guarded()})
+}
+
+func finishAll(waits []*commitWait, err error) {
+	for _, c := range waits {
+		c.timer.Stop()
+		c.finish(err)
+	}
+}
+
+func (c *commitWait) finish(err error) {
+	c.once.Do(func() {
+		c.err = err
+		close(c.done)
 	})
 }
 
-func (r *receipt) finished() bool {
+func (c *commitWait) finished() bool {
 	select {
-	case <-r.done:
+	case <-c.done:
 		return true
 	default:
 		return false
@@ -54,13 +72,13 @@ func (r *receipt) finished() bool {
 }
 
 // wait returns nil once the entry is stored, and errAgain if it will never be.
-func (r *receipt) wait(ctx context.Context) error {
-	if r == nil {
+func (c *commitWait) wait(ctx context.Context) error {
+	if c == nil {
 		return nil
 	}
 	select {
-	case <-r.done:
-		return r.err
+	case <-c.done:
+		return c.err
 	case <-ctx.Done():
 		return store.Unavailable(ctx.Err()) // it may yet be stored, so this is no refusal
 	}
@@ -75,7 +93,7 @@ func (g *segment) flush(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return g.writer.await(t.head, true).wait(ctx)
+	return g.awaitComparison(t.head).wait(ctx)
 }
 
 func (h *handle) flush(ctx context.Context) error {
