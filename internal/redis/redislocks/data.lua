@@ -1,6 +1,6 @@
 -- A batch in which the first operations each make a write before, and the last acquires
--- each make a read after. Needs batch.lua and holder.lua. A stamp is the fence of the
--- latest holder that reached the data; package fence explains it.
+-- each make a read after. Needs layout.lua, batch.lua and holder.lua. A stamp is the fence
+-- of the latest holder that reached the data; package fence explains it.
 --
 -- KEYS: those of batch.lua; the writes' stamps; the writes' keys; the reads' stamps; the
 --   keys of the reads that have one, which are the last.
@@ -13,39 +13,33 @@
 --   that is no string, and nil for none. Then the reply of batch.lua. Then three values for
 --   each write that was not made: its position, and 'refused' with the stamp ('' if
 --   the lock was lost) or 'failed' with the error.
-local LOCKS, FIRST_RUN, RUN_SIZE = 3, 3, 6
-local KEYS, ARGV = KEYS, ARGV
-local counts = #ARGV - 2
-local reads, readKeys, writes = ARGV[counts] + 0, ARGV[counts + 1] + 0, ARGV[counts + 2] + 0
-local allOrNone = writes < 0
-writes = allOrNone and -writes or writes
--- Each of these is the index before the first.
-local READS, WRITE_ARGS = #KEYS - reads - readKeys, counts - 1 - 2 * writes
-local WRITES = READS - 2 * writes
 
--- Goes through the writes, given what their lock keys hold. It checks each and, with
--- store set, makes those that pass. Returns those that were not made, or nil.
-local function writeAll(locks, store)
-  local stamps = call('EXISTS', unpack(KEYS, WRITES + 1, WRITES + writes)) > 0 and call('MGET', unpack(KEYS, WRITES + 1, WRITES + writes))
+-- Checks each write and, with store set, makes those that pass. locks is what their lock
+-- keys hold. Their keys come after KEYS[keysBefore], and their arguments after ARGV[argsBefore].
+-- Returns those that were not made, or nil.
+local function writeAll(locks, keysBefore, argsBefore, store, stopAtFirst)
+  local KEYS, ARGV, tryCall, sub, LOCKS, writes = KEYS, ARGV, redis.pcall, string.sub, 3, #locks
+  local stamps = redis.call('EXISTS', unpack(KEYS, keysBefore + 1, keysBefore + writes)) > 0
+    and redis.call('MGET', unpack(KEYS, keysBefore + 1, keysBefore + writes))
   local backup = ARGV[2] ~= '' and KEYS[3]
-  local run, inRun, runLength = FIRST_RUN - RUN_SIZE, 0, 0
+  local run, ids, idEnd = FIRST_RUN - RUN_SIZE, '', 0
   local unmade, terms, fence, last, mode
   for write = 1, writes do
-    if inRun == runLength then
-      run, inRun = run + RUN_SIZE, 0
-      runLength = ARGV[run + 1] + 0
+    if idEnd == #ids then
+      run = run + RUN_SIZE
+      ids, idEnd = ARGV[run + 1], 0
     end
-    inRun = inRun + 1
-    if terms ~= ARGV[WRITE_ARGS + 2 * write - 1] then
-      terms = ARGV[WRITE_ARGS + 2 * write - 1]
-      fence, last, mode = match(terms, '^(|%d+|)(%d+) (.*)')
+    idEnd = idEnd + ID_LENGTH
+    if terms ~= ARGV[argsBefore + 2 * write - 1] then
+      terms = ARGV[argsBefore + 2 * write - 1]
+      fence, last, mode = string.match(terms, '^(|%d+|)(%d+) (.*)')
     end
-    local id, lock = sub(ARGV[run + 2], (inRun - 1) * ID_LENGTH + 1, inRun * ID_LENGTH), KEYS[LOCKS + write]
-    local key, value, stamp = KEYS[WRITES + writes + write], ARGV[WRITE_ARGS + 2 * write], stamps and stamps[write]
+    local id, lock = sub(ids, idEnd - ID_LENGTH + 1, idEnd), KEYS[LOCKS + write]
+    local key, value, stamp = KEYS[keysBefore + writes + write], ARGV[argsBefore + 2 * write], stamps and stamps[write]
     local why, detail, reply
     -- The read has raised a stamp that was there. A lower one is an earlier holder's
     -- that came since, and may have written.
-    if stamp and not (find(stamp, '^%d+$') and stamp + 0 <= last + 0 and stamp + 0 >= sub(fence, 2, -2) + 0) then
+    if stamp and not (string.find(stamp, '^%d+$') and stamp + 0 <= last + 0 and stamp + 0 >= sub(fence, 2, -2) + 0) then
       why, detail = 'refused', stamp
     elseif not isHolder(locks[write], id, fence, lock, backup or lock) then
       why, detail = 'refused', ''
@@ -67,7 +61,7 @@ local function writeAll(locks, store)
       unmade = unmade or {}
       local size = #unmade
       unmade[size + 1], unmade[size + 2], unmade[size + 3] = write, why, detail
-      if allOrNone then
+      if stopAtFirst then
         break
       end
     end
@@ -75,15 +69,18 @@ local function writeAll(locks, store)
   return unmade
 end
 
--- Makes the reads, given the reply of batch.lua, and raises the stamps that exist.
-local function readAll(reply)
+-- Makes the reads, which are the last of size operations, and raises the stamps that
+-- exist. reply is that of batch.lua. Returns the stamps, and then the values.
+local function readAll(reply, size, reads, readKeys, retentionMs)
+  local KEYS, call = KEYS, redis.call
   -- fences has, by read, false for no grant or a fence other than the block's.
-  local block, fences, keys, first = reply, {}, KEYS, READS
+  local block, fences, keys, keysBefore = reply, nil, KEYS, #KEYS - reads - readKeys
   if type(reply) == 'table' then
-    local before, granted = (WRITES - LOCKS) / 2 - reads, reads
-    block, keys, first = reply[1], { unpack(KEYS, READS + 1) }, 0
+    local granted = reads
+    block, fences, keys = reply[1], {}, { unpack(KEYS, keysBefore + 1) }
+    keysBefore = 0
     for at = 3, #reply, 4 do
-      local read = reply[at] - before
+      local read = reply[at] - (size - reads)
       fences[read] = reply[at + 1] == GRANTED and reply[at + 2]
       if read > 0 and not fences[read] then
         -- A value may be large, so a claim that must wait reads the counter in its place.
@@ -95,34 +92,41 @@ local function readAll(reply)
       return {}
     end
   end
-  local found = call('MGET', unpack(keys, first + 1, first + reads + readKeys))
+  local found = call('MGET', unpack(keys, keysBefore + 1, keysBefore + reads + readKeys))
   local blockFence
   for read = 1, reads do
-    local stamp = found[read]
-    if stamp and fences[read] ~= false then
-      blockFence = blockFence or match(block, '%d+')
-      local fence = fences[read] and digits(fences[read]) or blockFence
-      if find(stamp, '^%d+$') and stamp + 0 <= fence + 0 then
-        call('SET', keys[first + read], fence, 'PX', ARGV[WRITE_ARGS])
+    local stamp, ownFence = found[read], fences and fences[read]
+    if stamp and ownFence ~= false then
+      blockFence = blockFence or string.match(block, '%d+')
+      local fence = ownFence and digits(ownFence) or blockFence
+      if string.find(stamp, '^%d+$') and stamp + 0 <= fence + 0 then
+        call('SET', keys[keysBefore + read], fence, 'PX', retentionMs)
       end
     end
   end
   -- MGET takes a key of another type for a missing one, which the write would replace.
   for at = reads + 1, reads + readKeys do
-    if not found[at] and call('EXISTS', keys[first + at]) == 1 then
+    if not found[at] and call('EXISTS', keys[keysBefore + at]) == 1 then
       found[at] = 0
     end
   end
   return found
 end
 
-local locks = writes > 0 and call('MGET', unpack(KEYS, LOCKS + 1, LOCKS + writes))
-local unmade = allOrNone and writeAll(locks, false) or locks and writeAll(locks, true)
-local reply = runBatch(nil, nil, WRITES, locks)
+local COMMON_KEYS, counts = 3, #ARGV - 2
+local reads, readKeys, writes = ARGV[counts] + 0, ARGV[counts + 1] + 0, ARGV[counts + 2] + 0
+local allOrNone = writes < 0
+writes = allOrNone and -writes or writes
+local batchKeys, retentionAt = #KEYS - reads - readKeys - 2 * writes, counts - 1 - 2 * writes
+
+local locks = writes > 0 and call('MGET', unpack(KEYS, COMMON_KEYS + 1, COMMON_KEYS + writes))
+local unmade = allOrNone and writeAll(locks, batchKeys, retentionAt, false, true)
+  or locks and writeAll(locks, batchKeys, retentionAt, true, allOrNone)
+local reply = runBatch(nil, nil, batchKeys, locks)
 if type(reply) == 'table' and reply.err then
   return reply
 end
-local answer = reads > 0 and readAll(reply) or {}
+local answer = reads > 0 and readAll(reply, (batchKeys - COMMON_KEYS) / 2, reads, readKeys, ARGV[retentionAt]) or {}
 for at = #answer + 1, reads + readKeys do
   answer[at] = false
 end

@@ -21,6 +21,8 @@
 local SHARED = '~shared'
 local BAND, HOLD, PLACE, TOMB, ARRIVAL = 1e13, 1e13, 2e13, 3e13, '1e15'
 local ID_LENGTH = 32
+-- Where in ARGV a batch's runs of operations start, and the values in each: see batch.lua.
+local FIRST_RUN, RUN_SIZE = 3, 5
 
 -- An operation's outcome, numbered as in op.go. Plain success is nil.
 local GRANTED, BUSY, GONE, FAILED, FOREIGN, PAUSED, NEEDS_LINE = 1, 2, 3, 4, 5, 6, 7
@@ -31,12 +33,12 @@ local sub, find, match, format = string.sub, string.find, string.match, string.f
 -- Returns the limit, ttl and channel in a record or a lock key's value, as text, or
 -- nothing if it is foreign.
 local function termsOf(record)
-  return match(record, '^%x?|(%d+)|(%d+)|(%x*)|%d+|', ID_LENGTH + 1)
+  return string.match(record, '^%x?|(%d+)|(%d+)|(%x*)|%d+|', ID_LENGTH + 1)
 end
 
 -- Writes a large whole number. Lua would round it to 14 digits, '%.0f' is slow,
 -- and '%d' may have 32 bits.
 local function digits(number)
   local low = number % 1e8
-  return format('%d%08d', (number - low) / 1e8, low)
+  return string.format('%d%08d', (number - low) / 1e8, low)
 end

@@ -122,7 +122,7 @@ func (c batchCodec) call(script *redisio.Script, ops []*op, last ...any) redisio
 var grantNothing, noBackup = "-", ""
 
 func (c batchCodec) encode(script *redisio.Script, ops []*op, epoch *redisio.Epoch) redisio.Call {
-	const commonKeys, commonArgs, runSize = 3, 2, 6
+	const commonKeys, commonArgs, runSize = 3, 2, 5
 	counter := &ops[0].counter
 	marker, token := counter, &epoch.Token
 	if epoch.Token != "" {
@@ -163,7 +163,7 @@ func (c batchCodec) encode(script *redisio.Script, ops []*op, epoch *redisio.Epo
 			if o.verb == verbTransfer {
 				second = &o.from
 			}
-			call.Args(o.verb.name, i-start, ids[start*store.IDLength:i*store.IDLength], &o.terms, &o.first, second)
+			call.Args(o.verb.name, ids[start*store.IDLength:i*store.IDLength], &o.terms, &o.first, second)
 			start = i
 		}
 	}

@@ -2,6 +2,8 @@ package redislocks
 
 import (
 	_ "embed"
+	"fmt"
+	"strings"
 
 	"github.com/holdfast-lock/holdfast/internal/redis/redisio"
 )
@@ -18,6 +20,8 @@ var (
 	verbsSource string
 	//go:embed batch.lua
 	batchSource string
+	//go:embed contended.lua
+	contendedSource string
 	//go:embed data.lua
 	dataSource string
 	//go:embed renew.lua
@@ -41,5 +45,16 @@ var HolderSource string
 
 // NewBatchScript returns a script whose last parts call batch.lua.
 func NewBatchScript(parts ...string) *redisio.Script {
-	return redisio.NewScript(append([]string{layoutSource, backupSource, nameSource, verbsSource, batchSource}, parts...)...)
+	return redisio.NewScript(append([]string{
+		loader("loadBackup", "openBackup", backupSource),
+		loader("loadContended", "runContended", nameSource, verbsSource, contendedSource),
+		layoutSource, batchSource,
+	}, parts...)...)
+}
+
+// loader wraps files in a Lua function that runs them and returns export. Defining their
+// functions at each run would be a fifth of what a lone lock costs Redis. The wrapper has
+// its own layout.lua, since a function that uses outer locals costs more to define.
+func loader(name, export string, files ...string) string {
+	return fmt.Sprintf("local function %s()\n%s\n%s\nreturn %s\nend", name, layoutSource, strings.Join(files, "\n"), export)
 }

@@ -1,6 +1,6 @@
 -- What each operation does to the name that is open. Needs layout.lua.
 --
--- name is from name.lua, and batch from batch.lua. A verb gets the claim's id and
+-- name is from name.lua, and batch from contended.lua. A verb gets the claim's id and
 -- record, and its run's two numbers. It returns a status and two more values, as
 -- op.go reads them, or nothing for plain success.
 local function newVerbs(name, batch)
