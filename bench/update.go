@@ -25,7 +25,7 @@ func (s *session) distantUpdates() {
 
 func (s *session) updates(title, addr string, goalOf func(redisLoad) float64) {
 	dial := dialServer(addr)
-	libraries := append([]library{guardUpdate(dial), guardDo(dial)}, s.redisPeers(addr, dial)...)
+	libraries := append([]library{guardUpdate(dial), guardDo(dial), guardDoPipelined(dial)}, s.redisPeers(addr, dial)...)
 	for _, load := range redisLoads {
 		if load.goal, load.valueSize = goalOf(load), smallValue; load.goal == 0 {
 			continue
@@ -85,12 +85,27 @@ func guardDo(dial dialer) library {
 	return lib
 }
 
+// guardDoPipelined reads through go-redis's automatic pipelining, as rueidis does by default.
+func guardDoPipelined(dial dialer) library {
+	return guardedLibrary("holdfast, Guard.Do, pipelined reads", dial, func(g guarded, ctx context.Context, key string, change func([]byte) []byte) error {
+		reader, err := g.rdb.AutoPipeline()
+		if err != nil {
+			return err
+		}
+		return g.doWith(ctx, reader, key, change)
+	})
+}
+
 func (g guarded) update(ctx context.Context, key string, change func([]byte) []byte) error {
 	return g.guard.Update(ctx, g.locks, key, func(_ context.Context, old []byte) ([]byte, error) { return change(old), nil })
 }
 
 func (g guarded) do(ctx context.Context, key string, change func([]byte) []byte) error {
+	return g.doWith(ctx, g.rdb, key, change)
+}
+
+func (g guarded) doWith(ctx context.Context, reader redis.Cmdable, key string, change func([]byte) []byte) error {
 	return g.locks.Do(ctx, key, func(ctx context.Context) error {
-		return g.guard.Do(ctx, key, func(tx redis.Cmdable) error { return getAndSet(ctx, g.rdb, tx, key, change) })
+		return g.guard.Do(ctx, key, func(tx redis.Cmdable) error { return getAndSet(ctx, reader, tx, key, change) })
 	})
 }

@@ -179,14 +179,14 @@ func TestACallerCanLeaveWhileALaterFunctionRuns(t *testing.T) {
 
 // Goroutines that come straight back find the lock kept for them, and its value too.
 // That value must not outlast a write that failed.
-func TestACrowdGoesOnFromItsOwnWriteOnlyIfThatSucceeded(t *testing.T) {
+func TestReturningCallersGoOnFromTheirWriteOnlyIfItSucceeded(t *testing.T) {
 	onEachPlacement(t, func(p process) {
 		const callers, calls = 8, 100
 		other := p.another()
 		var runs, made atomic.Int64
-		var crowd errgroup.Group
+		var group errgroup.Group
 		for range callers {
-			crowd.Go(func() error {
+			group.Go(func() error {
 				for range calls {
 					err := p.update("k", func(ctx context.Context, old []byte) ([]byte, error) {
 						if runs.Add(1)%50 == 0 {
@@ -205,7 +205,7 @@ func TestACrowdGoesOnFromItsOwnWriteOnlyIfThatSucceeded(t *testing.T) {
 				return nil
 			})
 		}
-		require.NoError(p, crowd.Wait())
+		require.NoError(p, group.Wait())
 		require.Less(p, made.Load(), int64(callers*calls))
 		require.Equal(p, fmt.Sprint(made.Load()), p.get("k"))
 	})
