@@ -1,5 +1,7 @@
 // Package batch is group commit: operations that arrive while a round trip is
 // in flight go out together in the next one. A lone operation goes at once.
+//
+// A group is the items that will share a round trip, and a flight is that round trip.
 package batch
 
 import (
@@ -18,7 +20,7 @@ const (
 	// stall is how long every flight may hang before one more starts beyond
 	// Config.Flights, so that dead connections cannot hold up a retry.
 	stall = 250 * time.Millisecond
-	// smallBatchWait is the longest that a small batch waits for a near server's flight to land.
+	// smallBatchWait is the longest that a small batch waits for a near server's flight to end.
 	smallBatchWait = 5 * time.Millisecond
 	// spacing is how many batches leave in one round trip to a far server, unless they are
 	// full. More would save little waiting, and each costs both sides system calls.
@@ -34,7 +36,7 @@ type Config struct {
 	// Enough is the size at which a batch leaves although another is in flight,
 	// so that the client and the server work at the same time.
 	Enough int
-	// Far is the round trip from which no batch waits for another to land. If
+	// Far is the round trip from which no batch waits for another to end. If
 	// flights can be quicker, a slow one means that the server is busy, and it is
 	// better served by fewer, larger batches.
 	Far time.Duration
@@ -47,24 +49,24 @@ type Batcher[T comparable] struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
-	// calm is whether quiet has reached quietStreak, for readers without the mutex.
-	calm atomic.Bool
+	// direct is whether lone has reached loneStreak, so that callers may send for themselves.
+	direct atomic.Bool
 	// backlogged is whether several full groups were unsent, when one last came or left.
 	backlogged atomic.Bool
 
-	mu                  sync.Mutex
-	groups              []*group[T]     // unsent, oldest first; none is empty
-	idle                []chan struct{} // parked workers, most recently used last
-	flights             int             // in progress, but for those numbered up to writtenOff
-	started, writtenOff int
-	gathering           bool // a worker is about to take the oldest group
-	lastStart           time.Time
-	quickest            time.Duration // of recent flights
-	lastSize            int
-	quiet               int // see quietStreak
-	timer               *time.Timer
-	timerAt             time.Time // zero unless the timer runs
-	closed              bool
+	mu                    sync.Mutex
+	groups                []*group[T]     // unsent, oldest first; none is empty
+	idle                  []chan struct{} // parked workers, most recently used last
+	flights               int             // in progress, but for those numbered up to presumedDead
+	started, presumedDead int
+	gathering             bool // a worker is about to take the oldest group
+	lastStart             time.Time
+	quickest              time.Duration // of recent flights
+	lastSize              int
+	lone                  int // flights in a row; see loneStreak
+	timer                 *time.Timer
+	timerAt               time.Time // zero unless the timer runs
+	closed                bool
 }
 
 // group is the items of one flush. Its callers share one channel.
@@ -206,16 +208,16 @@ func (b *Batcher[T]) dispatchAt(due time.Time) {
 // end, because a new goroutine would grow its stack through the driver again.
 func (b *Batcher[T]) work() {
 	wake := make(chan struct{}, 1)
-	for crowd := 0; ; {
-		if crowd > 1 {
-			b.gather(crowd)
+	for answered := 0; ; {
+		if answered > 1 {
+			b.gather(answered)
 		}
 		g := b.take()
 		if g != nil {
 			b.flush(b.ctx, g.items)
-			crowd = len(g.items)
+			answered = len(g.items)
 		}
-		if !b.land(g, wake) {
+		if !b.finish(g, wake) {
 			return
 		}
 		if _, open := <-wake; !open {
@@ -226,19 +228,19 @@ func (b *Batcher[T]) work() {
 
 // gather lets callers that were answered together come back together. It only
 // yields, and for less time than a second round trip would take.
-func (b *Batcher[T]) gather(crowd int) {
-	const yields, nearPatience, farPatience = 500, 25 * time.Microsecond, 125 * time.Microsecond
+func (b *Batcher[T]) gather(answered int) {
+	const yields, nearWait, farWait = 500, 25 * time.Microsecond, 125 * time.Microsecond
 	started := time.Now()
 	for range yields {
 		runtime.Gosched()
 		b.mu.Lock()
-		enough, patience := b.config.Enough, nearPatience
+		enough, wait := b.config.Enough, nearWait
 		if b.isFar() {
-			enough, patience = b.config.Size/2, farPatience
+			enough, wait = b.config.Size/2, farWait
 		}
-		back := len(b.groups) != 1 || len(b.groups[0].items) >= min(crowd, enough)
+		back := len(b.groups) != 1 || len(b.groups[0].items) >= min(answered, enough)
 		b.mu.Unlock()
-		if back || time.Since(started) > patience {
+		if back || time.Since(started) > wait {
 			return
 		}
 	}
@@ -255,17 +257,17 @@ func (b *Batcher[T]) take() *group[T] {
 	b.groups = slices.Delete(b.groups, 0, 1)
 	b.backlogged.Store(len(b.groups) > 2)
 	g.sent = true
-	g.flight = b.takeOff(len(g.items))
+	g.flight = b.begin(len(g.items))
 	b.dispatch()
 	return g
 }
 
-// land answers the callers of g, if any, and parks the worker. It reports
+// finish answers the callers of g, if any, and parks the worker. It reports
 // false once the Batcher is closed.
-func (b *Batcher[T]) land(g *group[T], wake chan struct{}) bool {
+func (b *Batcher[T]) finish(g *group[T], wake chan struct{}) bool {
 	b.mu.Lock()
 	if g != nil {
-		b.landed(g.flight)
+		b.end(g.flight)
 		defer close(g.done)
 	}
 	defer b.mu.Unlock()

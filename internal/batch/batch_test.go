@@ -152,7 +152,7 @@ func TestCloseFailsWhatWasNotSent(t *testing.T) {
 }
 
 func (r rig) mayGoAlone() bool {
-	_, allowed := r.TakeOffAlone()
+	_, allowed := r.BeginDirect()
 	return allowed
 }
 
@@ -165,11 +165,11 @@ func TestCallerSendsAloneOnlyWhileTrafficIsLight(t *testing.T) {
 			<-done
 			<-r.flushes
 		}
-		flight, allowed := r.TakeOffAlone()
+		flight, allowed := r.BeginDirect()
 		require.True(r.t, allowed)
 		r.submit(r.t.Context(), 1, 2)
 		r.requireFlushes()
-		r.LandAlone(flight)
+		r.EndDirect(flight)
 		r.requireFlushes([]int{1, 2})
 		r.land <- struct{}{}
 		synctest.Wait()

@@ -2,11 +2,11 @@ package batch
 
 import "time"
 
-// After quietStreak flights of one item, each within quick and with nothing
+// After loneStreak flights of one item, each within quick and with nothing
 // waiting behind it, switching goroutines is much of what a flight costs.
 const (
-	quietStreak = 8
-	quick       = time.Millisecond
+	loneStreak = 8
+	quick      = time.Millisecond
 )
 
 // Flight is one flush in progress.
@@ -17,42 +17,42 @@ type Flight struct {
 	extra bool
 }
 
-func (b *Batcher[T]) takeOff(size int) Flight {
+func (b *Batcher[T]) begin(size int) Flight {
 	b.started++
 	b.flights++
 	b.lastSize, b.lastStart = size, time.Now()
 	return Flight{number: b.started, start: b.lastStart, extra: b.flights > b.config.Flights}
 }
 
-func (b *Batcher[T]) landed(flight Flight) {
+func (b *Batcher[T]) end(flight Flight) {
 	took := time.Since(flight.start)
 	// It rises slowly, so that it follows a server that moves but not one that is busy.
 	if b.quickest = min(took, b.quickest+took/256); flight.number == 1 {
 		b.quickest = took
 	}
 	switch {
-	case flight.number <= b.writtenOff:
+	case flight.number <= b.presumedDead:
 	case flight.extra && flight.number == b.started && took < stall:
 		// The server answers, so the stalled flights are on dead connections.
-		b.flights, b.writtenOff = 0, flight.number
+		b.flights, b.presumedDead = 0, flight.number
 	default:
 		b.flights--
 	}
 	if b.lastSize == 1 && b.flights == 0 && len(b.groups) == 0 && took < quick {
-		b.quiet = min(b.quiet+1, quietStreak)
+		b.lone = min(b.lone+1, loneStreak)
 	} else {
-		b.quiet = 0
+		b.lone = 0
 	}
-	if calm := b.quiet == quietStreak; calm != b.calm.Load() {
-		b.calm.Store(calm)
+	if direct := b.lone == loneStreak; direct != b.direct.Load() {
+		b.direct.Store(direct)
 	}
 }
 
-// TakeOffAlone reports whether there is so little traffic that the caller had
-// better send its item itself. If so it must call LandAlone afterwards, and what
+// BeginDirect reports whether there is so little traffic that the caller had
+// better send its item itself. If so it must call EndDirect afterwards, and what
 // arrives meanwhile gathers as behind any flight.
-func (b *Batcher[T]) TakeOffAlone() (Flight, bool) {
-	if !b.calm.Load() {
+func (b *Batcher[T]) BeginDirect() (Flight, bool) {
+	if !b.direct.Load() {
 		return Flight{}, false
 	}
 	b.mu.Lock()
@@ -60,13 +60,13 @@ func (b *Batcher[T]) TakeOffAlone() (Flight, bool) {
 	if b.flights > 0 || len(b.groups) > 0 || b.closed {
 		return Flight{}, false
 	}
-	return b.takeOff(1), true
+	return b.begin(1), true
 }
 
-// LandAlone ends the flight that TakeOffAlone allowed.
-func (b *Batcher[T]) LandAlone(flight Flight) {
+// EndDirect ends the flight that BeginDirect allowed.
+func (b *Batcher[T]) EndDirect(flight Flight) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.landed(flight)
+	b.end(flight)
 	b.dispatch()
 }

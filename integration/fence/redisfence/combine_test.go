@@ -101,7 +101,7 @@ func TestAfterALostReplyEveryCallerHearsUnknown(t *testing.T) {
 	t.Parallel()
 	server := testserver.Redis(t)
 	proxy := faultproxy.Start(t, server.Addr)
-	p, direct := beside(t, testserver.RedisClient(t, &redis.Options{Addr: proxy.Addr})), beside(t, server.Client())
+	p, direct := colocated(t, testserver.RedisClient(t, &redis.Options{Addr: proxy.Addr})), colocated(t, server.Client())
 	whenCombined(p, func(key string) bool {
 		runs, combined := 0, false
 		errs := p.queueUp(key, slices.Repeat([]func() error{func() error {
@@ -129,7 +129,7 @@ func TestAfterALostReplyEveryCallerHearsUnknown(t *testing.T) {
 
 func TestOnlyEqualOptionsAreCombined(t *testing.T) {
 	t.Parallel()
-	p := beside(t, testserver.Redis(t).Client())
+	p := colocated(t, testserver.Redis(t).Client())
 	seesStored := func(options ...holdfast.Option) func() error {
 		return func() error {
 			return p.update("k", func(ctx context.Context, old []byte) ([]byte, error) {
@@ -150,7 +150,7 @@ func TestOnlyEqualOptionsAreCombined(t *testing.T) {
 
 func TestACallerCanLeaveWhileALaterFunctionRuns(t *testing.T) {
 	t.Parallel()
-	p := beside(t, testserver.Redis(t).Client())
+	p := colocated(t, testserver.Redis(t).Client())
 	whenCombined(p, func(key string) (combined bool) {
 		ctx, cancel := context.WithCancel(t.Context())
 		left := make(chan struct{})

@@ -19,7 +19,7 @@ func TestAWriteThatArrivesAfterItsCallerLeftChangesNothing(t *testing.T) {
 	t.Parallel()
 	server := testserver.Redis(t)
 	proxy := faultproxy.Start(t, server.Addr)
-	p, direct := beside(t, testserver.RedisClient(t, &redis.Options{Addr: proxy.Addr})), beside(t, server.Client())
+	p, direct := colocated(t, testserver.RedisClient(t, &redis.Options{Addr: proxy.Addr})), colocated(t, server.Client())
 	require.NoError(t, p.update("k", increment))
 	trap := proxy.StrandRequest("stranded")
 	require.ErrorIs(t, p.update("k", becomes("stranded")), redisfence.ErrUnknown)
@@ -34,7 +34,7 @@ func TestALateCopyOfTheAcquireDoesNotReviveAStaleRead(t *testing.T) {
 	t.Parallel()
 	server := testserver.Redis(t)
 	proxy := faultproxy.Start(t, server.Addr)
-	p, direct := beside(t, testserver.RedisClient(t, &redis.Options{Addr: proxy.Addr})), beside(t, server.Client())
+	p, direct := colocated(t, testserver.RedisClient(t, &redis.Options{Addr: proxy.Addr})), colocated(t, server.Client())
 	require.NoError(t, p.update("warm", increment))
 	trap := proxy.StrandRequest("counter")
 	require.ErrorIs(t, p.update("counter", func(context.Context, []byte) ([]byte, error) {
@@ -51,7 +51,7 @@ func TestARestartBetweenTheReadAndTheWrite(t *testing.T) {
 	t.Parallel()
 	const grace = time.Second
 	server := testserver.Redis(t)
-	p := beside(t, server.Client())
+	p := colocated(t, server.Client())
 	p.locks = newLocks(t, p.rdb, redisstore.Grace(grace))
 	require.NoError(t, p.update("k", becomes("1")))
 	server.Snapshot()
@@ -72,7 +72,7 @@ func TestARestartBetweenTheReadAndTheWrite(t *testing.T) {
 
 func TestAnEvictedLockStillWrites(t *testing.T) {
 	t.Parallel()
-	p := beside(t, testserver.Redis(t, testserver.Cache("volatile-lru")...).Client())
+	p := colocated(t, testserver.Redis(t, testserver.Cache("volatile-lru")...).Client())
 	require.NoError(t, p.do("warm", nil))
 	for name, way := range ways {
 		require.NoError(t, way(p, name, func() { require.EqualValues(t, 1, p.rdb.Del(t.Context(), "lock:"+name).Val()) }), name)

@@ -42,23 +42,23 @@ type process struct {
 	another func() process
 }
 
-// beside has its locks in the Redis of its data.
-func beside(t *testing.T, rdb redis.UniversalClient) process {
-	return process{t, rdb, newLocks(t, rdb), newGuard(t, rdb), func() process { return beside(t, rdb) }}
+// colocated has its locks in the Redis of its data.
+func colocated(t *testing.T, rdb redis.UniversalClient) process {
+	return process{t, rdb, newLocks(t, rdb), newGuard(t, rdb), func() process { return colocated(t, rdb) }}
 }
 
 func apart(t *testing.T, rdb, lockRedis redis.UniversalClient) process {
 	return process{t, rdb, newLocks(t, lockRedis), newGuard(t, rdb), func() process { return apart(t, rdb, lockRedis) }}
 }
 
-// onEachPlacement runs test with the locks beside the data, in another database, and in another store.
+// onEachPlacement runs test with the locks colocated with the data, in another database, and in another store.
 func onEachPlacement(t *testing.T, test func(process)) {
 	t.Parallel()
 	server := testserver.Redis(t)
 	database := func(t *testing.T, db int) *redis.Client {
 		return testserver.RedisClient(t, &redis.Options{Addr: server.Addr, DB: db})
 	}
-	t.Run("beside", func(t *testing.T) { test(beside(t, database(t, 0))) })
+	t.Run("colocated", func(t *testing.T) { test(colocated(t, database(t, 0))) })
 	t.Run("another database", func(t *testing.T) { test(apart(t, database(t, 1), database(t, 2))) })
 	t.Run("another store", func(t *testing.T) {
 		p := process{T: t, rdb: database(t, 3), locks: newClient(t, memstore.New())}

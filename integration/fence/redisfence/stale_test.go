@@ -82,7 +82,7 @@ func TestEveryWayRefusesTheStaleWriteOfEveryOther(t *testing.T) {
 // The holder has read where there was no stamp. Then an earlier one stamps and writes.
 func TestAnEarlierHolderThatComesLateUndoesNothing(t *testing.T) {
 	t.Parallel()
-	p := beside(t, testserver.Redis(t).Client())
+	p := colocated(t, testserver.Redis(t).Client())
 	require.NoError(t, p.do("warm", nil))
 	for _, name := range []string{"Do", "Update"} {
 		late := fence.With(t.Context(), fence.Token{Name: name, Fence: 1})
@@ -95,7 +95,7 @@ func TestAnEarlierHolderThatComesLateUndoesNothing(t *testing.T) {
 
 func TestDoIsRefusedAfterAnUpdateThatLeftNoStamp(t *testing.T) {
 	t.Parallel()
-	p := beside(t, testserver.Redis(t).Client())
+	p := colocated(t, testserver.Redis(t).Client())
 	lease, err := p.locks.Lock(t.Context(), "k")
 	require.NoError(t, err)
 	require.NoError(t, lease.Unlock(t.Context()))

@@ -128,7 +128,7 @@ func TestUpdateInsideALock(t *testing.T) {
 
 func TestUpdateJSON(t *testing.T) {
 	t.Parallel()
-	p := beside(t, testserver.Redis(t).Client())
+	p := colocated(t, testserver.Redis(t).Client())
 	add := func(key string) error {
 		return redisfence.UpdateJSON(t.Context(), p.guard, p.locks, key, func(_ context.Context, items *[]string) error {
 			*items = append(*items, "phone")
@@ -200,7 +200,7 @@ func TestRoundTripsAndLeftovers(t *testing.T) {
 	t.Parallel()
 	server := testserver.Redis(t)
 	proxy := redisproxy.Start(t, redisproxy.Dragonfly, server)
-	p := beside(t, proxy.Client())
+	p := colocated(t, proxy.Client())
 	scripts := func(call func() error) int {
 		require.NoError(t, call(), "to load the scripts")
 		proxy.TakeRequests()
@@ -223,7 +223,7 @@ func TestRoundTripsAndLeftovers(t *testing.T) {
 
 func TestUpdateOnACluster(t *testing.T) {
 	t.Parallel()
-	p := beside(t, testserver.Cluster(t, 3, 0).Client())
+	p := colocated(t, testserver.Cluster(t, 3, 0).Client())
 	var callers errgroup.Group
 	for _, caller := range []process{p, p.another()} {
 		for _, key := range []string{"scattered", "{tag}a", "{other}b"} {

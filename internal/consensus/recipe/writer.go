@@ -43,8 +43,8 @@ func (writer *Writer[W]) Submit(ctx context.Context, w W) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if flight, alone := writer.batcher.TakeOffAlone(); alone {
-		defer writer.batcher.LandAlone(flight)
+	if flight, alone := writer.batcher.BeginDirect(); alone {
+		defer writer.batcher.EndDirect(flight)
 		writer.commit(context.Background(), []W{w})
 	} else if inFlight, err := writer.batcher.Do(ctx, w); inFlight != nil {
 		<-inFlight

@@ -59,8 +59,8 @@ func (l *Lane[T]) Do(ctx context.Context, op T) (inFlight <-chan struct{}, err e
 	if batcher == nil {
 		return nil, store.ErrClosed
 	}
-	if flight, alone := batcher.TakeOffAlone(); alone {
-		defer batcher.LandAlone(flight)
+	if flight, alone := batcher.BeginDirect(); alone {
+		defer batcher.EndDirect(flight)
 		l.onBatch(1)
 		l.send(ctx, s, [][]T{{op}})
 		return nil, nil
