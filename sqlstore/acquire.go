@@ -82,7 +82,7 @@ func (s *lockTable) Acquire(ctx context.Context, c *store.Claim) (store.State, e
 	case !polls:
 		a.state.Retry = placeLease(c) / 3
 	case a.first:
-		a.state.Retry = quickestPoll // a release just now found no waiter to wake
+		a.state.Retry = min(a.state.Retry, quickestPoll) // a release just now found no waiter to wake
 	}
 	return a.state, nil
 }
@@ -92,7 +92,7 @@ func (s *lockTable) flushAcquires(ctx context.Context, attempts []*acquisition) 
 	waiting := func(a *acquisition) bool { return a.Queue && !a.state.Granted() }
 	err := s.connect(ctx, usualPatience, func(db session) error {
 		for round := range rounds {
-			p := plan{poll: s.poll, patient: round < 2}
+			p := plan{quickestPoll: db.quickestPoll(), poll: s.poll, patient: round < 2}
 			if err := p.look(db, unsettled(attempts, false)); err != nil {
 				return err
 			}

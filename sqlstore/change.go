@@ -85,17 +85,42 @@ func (s session) end(changes []*change, write func() (int, error)) error {
 	return err
 }
 
+// longestUnsynced is the longest lease whose release need not wait for the disk.
+//
+// A crash may undo such a release, and the name then stays taken until its lease ends, as if the
+// holder had crashed. It cannot undo the release and keep a later grant: that waits for the
+// disk, and the log is written in order.
+const longestUnsynced = time.Minute
+
 // leave deletes rows that have not expired, and fails the other changes with ErrLost.
 func (s session) leave(changes []*change) error {
-	if s.Dialect == Postgres && len(changes) == 1 { // a count is quicker to get than rows
-		return s.end(changes, func() (int, error) { return changed(s.exec("SELECT {table}_leave(?)", "{"+changes[0].ID+"}")) })
+	if len(changes) == 0 {
+		return nil
 	}
-	if s.Dialect == Postgres && len(changes) > 0 {
-		deleted, err := s.callLeave(changes)
-		loseAllBut(changes, deleted)
-		return err
+	if slices.ContainsFunc(changes, func(c *change) bool { return grantLease(c.Claim) > longestUnsynced }) {
+		return s.deleteLive(changes)
 	}
-	return s.end(changes, func() (int, error) { return s.delete(idsOf(changes), "expires > {now} AND linger = 0") })
+	return s.withoutSync(func(s session) error { return s.deleteLive(changes) })
+}
+
+func (s session) deleteLive(changes []*change) error {
+	const isLive = "expires > {now} AND linger = 0"
+	if !s.hasReturning() {
+		return s.end(changes, func() (int, error) { return s.delete(idsOf(changes), isLive) })
+	}
+	match, args := hasID(idsOf(changes))
+	statement := "DELETE FROM {table} WHERE " + match + " AND " + isLive
+	if s.Dialect == Postgres {
+		statement, args = s.leaveCall(changes)
+	}
+	if len(changes) == 1 { // a count is quicker to get than rows
+		return s.end(changes, func() (int, error) { return changed(s.exec(statement, args...)) })
+	}
+	// MariaDB allows no FORCE INDEX beside RETURNING. This setting also keeps it from scanning the table.
+	statement = s.Pick("", "SET STATEMENT sql_safe_updates = 1 FOR ", "") + statement + s.Pick("", " RETURNING id", " RETURNING id")
+	deleted, err := query(s, statement, args, scanText)
+	loseAllBut(changes, deleted)
+	return err
 }
 
 // bury makes the rows of claims, new or not, stay for their tombstoneTTL after

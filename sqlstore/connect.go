@@ -74,18 +74,23 @@ func (s *lockTable) attempt(ctx context.Context, timeout time.Duration, f func(c
 }
 
 func (s *lockTable) withSession(ctx context.Context, n sqldialect.Namespace, stall time.Duration, f func(session) error) error {
+	db := session{Namespace: n, ctx: ctx, conn: s.pool, table: s.table}
 	if n.Dialect == SQLite {
-		return s.file.use(ctx, func() error { return f(session{n, ctx, s.pool, s.table}) })
+		db.file = s.file
+		return s.file.use(ctx, func() error { return f(db) })
 	}
 	// When the server's address moves, its connections may fall silent and stay open. Each
 	// retry would hang on another of them, until the lease was lost.
 	defer time.AfterFunc(stall, s.db.DropIdle).Stop()
 	if s.resendsSafely {
-		err := f(session{n, ctx, s.pool, s.table})
+		err := f(db)
 		if sqldialect.Useless(ctx, err) {
 			s.db.DropIdle() // the connection that failed is among them
 		}
 		return err
 	}
-	return s.db.WithConn(ctx, func(conn *sql.Conn) error { return f(session{n, ctx, conn, s.table}) })
+	return s.db.WithConn(ctx, func(conn *sql.Conn) error {
+		db.conn = conn
+		return f(db)
+	})
 }

@@ -29,7 +29,12 @@ func (s session) join(claims []*store.Claim) (tickets map[string]int64, err erro
 	if tickets, err = s.enter(compatible(claims)); err != nil {
 		return nil, err
 	}
-	return tickets, s.lineUp(slices.DeleteFunc(slices.Clone(claims), func(c *store.Claim) bool { return tickets[c.ID] != 0 }))
+	waiters := slices.DeleteFunc(slices.Clone(claims), func(c *store.Claim) bool { return tickets[c.ID] != 0 })
+	if len(waiters) == 0 {
+		return tickets, nil
+	}
+	// A place that a crash undoes is as one that lapsed.
+	return tickets, s.withoutSync(func(s session) error { return s.lineUp(waiters) })
 }
 
 // compatible returns the claims that no earlier one of them can block.
@@ -46,20 +51,26 @@ func compatible(claims []*store.Claim) []*store.Claim {
 // It cannot see the rows that it adds itself, so the claims must be compatible.
 func (s session) enter(claims []*store.Claim) (tickets map[string]int64, err error) {
 	statement, args := s.insertion(claims, held)
-	result, err := s.exec(statement, args...)
-	if n, err := changed(result, err); n == 0 || err != nil {
-		return nil, err
+	if len(claims) == 1 || !s.hasReturning() {
+		result, err := s.exec(statement, args...)
+		if n, err := changed(result, err); n == 0 || err != nil {
+			return nil, err
+		}
+		if len(claims) == 1 {
+			ticket, err := result.LastInsertId()
+			return map[string]int64{claims[0].ID: ticket}, err
+		}
+		statement, args = hasID(collect(claims, func(c *store.Claim) string { return c.ID }))
+		statement = "SELECT id, ticket, state FROM " + s.byID() + " WHERE " + statement
+	} else {
+		statement += " RETURNING id, ticket, state"
 	}
-	if len(claims) == 1 {
-		ticket, err := result.LastInsertId()
-		return map[string]int64{claims[0].ID: ticket}, err
-	}
-	condition, args := hasID(collect(claims, func(c *store.Claim) string { return c.ID }))
-	rows, err := query(s, "SELECT id, ticket FROM "+s.byID()+" WHERE state = 2 AND "+condition, args,
-		func(r *row, rows *sql.Rows) error { return rows.Scan(&r.id, &r.ticket) })
+	rows, err := query(s, statement, args, func(r *row, rows *sql.Rows) error { return rows.Scan(&r.id, &r.ticket, (*int)(&r.state)) })
 	tickets = make(map[string]int64, len(rows))
 	for _, r := range rows {
-		tickets[r.id] = r.ticket
+		if r.state == held {
+			tickets[r.id] = r.ticket
+		}
 	}
 	return tickets, err
 }
@@ -135,9 +146,6 @@ func (s session) insertion(claims []*store.Claim, as state) (statement string, a
 
 // lineUp gives claims places at the ends of their lines.
 func (s session) lineUp(claims []*store.Claim) error {
-	if len(claims) == 0 {
-		return nil
-	}
 	statement, args := s.insertion(claims, waiting)
 	added, err := changed(s.exec(statement, args...))
 	if err == nil && added == 0 && s.Dialect == MySQL {

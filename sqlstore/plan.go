@@ -10,7 +10,8 @@ import (
 
 // plan is one round's decisions, and the writes that they call for.
 type plan struct {
-	poll time.Duration
+	// A waiter's pause between two looks is from quickestPoll to poll.
+	quickestPoll, poll time.Duration
 	// patient leaves to the next round a claim that expired rows may be blocking.
 	patient bool
 
@@ -18,7 +19,7 @@ type plan struct {
 	granting, placing, leaving, redrawing []*acquisition
 }
 
-// farBack is how many waiters from the front a claim polls at its slowest.
+// farBack is how many waiters from the front a claim polls less often.
 const farBack = 4
 
 // depthFor is how many rows show whether a claim is admitted under this limit,
@@ -110,11 +111,22 @@ func (p *plan) decide(a *acquisition, q queue) {
 	}
 }
 
+// quickestPoll is shorter on SQLite, where a look costs no round trip and burdens no server.
+func (s session) quickestPoll() time.Duration {
+	if s.Dialect == SQLite {
+		return quickestPoll / 8
+	}
+	return quickestPoll
+}
+
 // pause is when the claim at position i should look again: soon if the name has
-// just changed hands, and later the further back it stands.
+// just changed hands, and later if it stands far back.
 func (p *plan) pause(a *acquisition, q queue, i int) time.Duration {
-	first := min(max(q.rows[0].age()/8, quickestPoll), p.poll)
-	return min(first*time.Duration(1+min(max(i-q.admitted, 0), farBack)), placeLease(a.Claim)/3)
+	pause := min(max(q.rows[0].age()/8, p.quickestPoll), p.poll)
+	if i-q.admitted >= farBack {
+		pause *= 1 + farBack
+	}
+	return min(pause, placeLease(a.Claim)/3)
 }
 
 // carryOut settles each attempt whose write finds its row.

@@ -74,8 +74,12 @@ func (s session) callHeads(depthOf map[string]int, own []string) ([]row, error) 
 	return query(s, "SELECT "+s.headColumns()+" FROM {table}_heads(?, ?, ?) head", literals(names, depths, textArray(own)), scanHead)
 }
 
-func (s session) callLeave(changes []*change) (deleted []string, err error) {
-	return query(s, "SELECT {table}_leave(?)", literals(textArray(idsOf(changes))), scanText)
+func (s session) leaveCall(changes []*change) (statement string, args []any) {
+	statement = "SELECT {table}_leave(?)"
+	if s.unsynced {
+		statement += " WHERE " + sqldialect.AsyncCommit + " IS NOT NULL"
+	}
+	return statement, literals(textArray(idsOf(changes)))
 }
 
 func textArray(all []string) (a sqldialect.Array) {

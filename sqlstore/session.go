@@ -20,12 +20,31 @@ type session struct {
 	ctx   context.Context
 	conn  sender
 	table string
+	// file is nil unless the database is SQLite.
+	file *sqliteFile
+	// unsynced is set within [session.withoutSync].
+	unsynced bool
 }
 
 // byID and byName name the table in a statement that finds rows that way. MySQL
 // would scan a small table, and lock every row on its way.
 func (s session) byID() string   { return s.Pick("{table}", "{table} FORCE INDEX (PRIMARY)", "{table}") }
 func (s session) byName() string { return s.Pick("{table}", "{table} FORCE INDEX (line)", "{table}") }
+
+// hasReturning reports whether an INSERT or a DELETE can return its rows, which saves a SELECT.
+func (s session) hasReturning() bool { return s.Dialect != MySQL || s.IsMariaDB() && s.AtLeast(10, 5) }
+
+// withoutSync calls write with a session whose commits need not wait for the disk.
+// MySQL has that setting only for the whole server, so there they wait all the same.
+func (s session) withoutSync(write func(session) error) error {
+	if s.unsynced = true; s.file == nil || !s.file.hasLog() {
+		return write(s)
+	}
+	return s.file.withoutSync(s.ctx, func(conn *sql.Conn) error {
+		s.conn = conn
+		return write(s)
+	})
+}
 
 func (s session) expand(statement string) string {
 	return s.Expand(strings.ReplaceAll(statement, "{table}", "{schema}"+s.table))

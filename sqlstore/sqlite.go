@@ -2,6 +2,7 @@ package sqlstore
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"os"
@@ -45,6 +46,31 @@ func (f *sqliteFile) use(ctx context.Context, send func() error) error {
 	}
 	return send()
 }
+
+// withoutSync calls write with a connection whose commits do not wait for the disk. It
+// needs the write-ahead log, without which a power cut could then damage the file.
+func (f *sqliteFile) withoutSync(ctx context.Context, write func(*sql.Conn) error) error {
+	return f.db.WithConn(ctx, func(conn *sql.Conn) error {
+		// The pragmas do no I/O, and must not be interrupted.
+		ctx := context.Background()
+		var level string
+		if err := conn.QueryRowContext(ctx, "PRAGMA synchronous").Scan(&level); err != nil {
+			return err
+		}
+		// The pool may be the application's, whose commits must stay as durable as they were.
+		defer func() {
+			if _, err := conn.ExecContext(ctx, "PRAGMA synchronous = "+level); err != nil {
+				sqldialect.Discard(conn)
+			}
+		}()
+		if _, err := conn.ExecContext(ctx, "PRAGMA synchronous = NORMAL"); err != nil {
+			return err
+		}
+		return write(conn)
+	})
+}
+
+func (f *sqliteFile) hasLog() bool { return len(f.opened) > 1 }
 
 func (f *sqliteFile) followPath(ctx context.Context) (err error) {
 	for path, opened := range f.opened {

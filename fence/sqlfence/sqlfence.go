@@ -89,14 +89,7 @@ func (g *Guard) Do(ctx context.Context, f func(tx *sql.Tx) error) error {
 	if f == nil {
 		return store.Invalid("sqlfence: the function is nil")
 	}
-	return g.stampThen(ctx, func(conn *sql.Conn) error {
-		return sqldialect.Transact(ctx, conn, nil, func(tx *sql.Tx) error {
-			if err := f(tx); err != nil {
-				return err
-			}
-			return g.Check(ctx, tx)
-		})
-	})
+	return g.stampThen(ctx, f)
 }
 
 // Stamp shuts out all earlier holders of the lease in ctx. It is the first half

@@ -1,6 +1,7 @@
 package sqlfence
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -13,9 +14,9 @@ import (
 	"github.com/holdfast-lock/holdfast/internal/sql/sqldialect"
 )
 
-// stampThen stamps the holder in ctx and then, unless it is nil, calls transact on the same
-// connection. Stamping is safe to repeat, so a useless connection costs the caller nothing.
-func (g *Guard) stampThen(ctx context.Context, transact func(*sql.Conn) error) (err error) {
+// stampThen stamps the holder in ctx and then, unless it is nil, runs f in a guarded transaction on the
+// same connection. Stamping is safe to repeat, so a useless connection costs the caller nothing.
+func (g *Guard) stampThen(ctx context.Context, f func(*sql.Tx) error) (err error) {
 	all, err := g.tokens(ctx)
 	if err != nil {
 		return err
@@ -24,17 +25,10 @@ func (g *Guard) stampThen(ctx context.Context, transact func(*sql.Conn) error) (
 	var result error
 	for range 2 {
 		err = g.db.Use(ctx, func(conn *sql.Conn, n sqldialect.Namespace) error {
-			s := stamper{g, n, conn, transact != nil}
-			for tokens := range slices.Chunk(all, namesPerStatement) {
-				if err := sqldialect.RetryConflicts(ctx, func() error { return s.stamp(ctx, tokens) }); err != nil {
-					return err
-				}
-			}
-			if stamped = true; transact != nil {
-				result = transact(conn)
-			}
+			s := stamper{Guard: g, Namespace: n, conn: conn, commitFollows: f != nil}
+			stamped, result = s.stampAndTransact(ctx, conn, all, f)
 			// Use must not see the caller's own errors: a missing table would have it call again.
-			if sqldialect.ReadOnly(result) {
+			if !stamped || sqldialect.ReadOnly(result) {
 				return result
 			}
 			if result == nil {
@@ -59,9 +53,58 @@ func (g *Guard) stampThen(ctx context.Context, transact func(*sql.Conn) error) (
 type stamper struct {
 	*Guard
 	sqldialect.Namespace
-	conn *sql.Conn
+	conn sqldialect.Querier
 	// commitFollows says that the caller learns nothing until a later commit on this connection.
 	commitFollows bool
+}
+
+func (s stamper) stampAndTransact(ctx context.Context, conn *sql.Conn, all []fence.Token, f func(*sql.Tx) error) (stamped bool, err error) {
+	if s.Dialect == SQLite && f != nil {
+		if stamped, err = s.stampInside(ctx, conn, all, f); stamped && err != nil {
+			// The rollback took the stamp along, but earlier holders must stay shut out.
+			_ = s.stampAll(ctx, all) // if this fails too, it is as if Do had never begun
+		}
+		return stamped, err
+	}
+	if err := sqldialect.RetryConflicts(ctx, func() error { return s.stampAll(ctx, all) }); err != nil || f == nil {
+		return err == nil, err
+	}
+	return true, sqldialect.Transact(ctx, conn, nil, func(tx *sql.Tx) error {
+		if err := f(tx); err != nil {
+			return err
+		}
+		return s.Check(ctx, tx)
+	})
+}
+
+// stampInside stamps as the first step of the transaction, which saves a commit and the check.
+// That suits only SQLite, where no other writer can come between a transaction's first
+// statement and its commit, and where a paused writer blocks its successor in any case.
+func (s stamper) stampInside(ctx context.Context, conn *sql.Conn, all []fence.Token, f func(*sql.Tx) error) (stamped bool, result error) {
+	err := sqldialect.RetryConflicts(ctx, func() error {
+		result = sqldialect.Transact(ctx, conn, nil, func(tx *sql.Tx) error {
+			s.conn = tx
+			if err := s.stampAll(ctx, all); err != nil {
+				return err
+			}
+			stamped = true
+			return f(tx)
+		})
+		if stamped {
+			return nil // f runs only once
+		}
+		return result
+	})
+	return stamped, cmp.Or(err, result)
+}
+
+func (s stamper) stampAll(ctx context.Context, all []fence.Token) error {
+	for tokens := range slices.Chunk(all, namesPerStatement) {
+		if err := s.stamp(ctx, tokens); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s stamper) stamp(ctx context.Context, tokens []fence.Token) error {
@@ -109,7 +152,7 @@ func (s stamper) raiseOne(ctx context.Context, t fence.Token) (highest int64, er
 	if s.Dialect == Postgres && s.commitFollows {
 		// The commit that follows waits for the disk and the standbys, and takes the stamp with
 		// it. A crash before that loses the stamp only together with the transaction it guards.
-		statement, results = statement+", set_config('synchronous_commit', 'off', true)", append(results, new(string))
+		statement, results = statement+", "+sqldialect.AsyncCommit, append(results, new(string))
 	}
 	err = s.conn.QueryRowContext(ctx, s.Expand(statement), args...).Scan(results...)
 	return highest, err

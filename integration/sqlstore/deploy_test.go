@@ -109,7 +109,7 @@ func TestCrashesUnderLoadNeverDoubleAGrant(t *testing.T) {
 }
 
 // With the log writer slowed, a crash loses whatever did not wait for the disk.
-func TestGrantsAndReleasesWaitForTheDisk(t *testing.T) {
+func TestGrantsAndReleasesOfLongLeasesWaitForTheDisk(t *testing.T) {
 	t.Parallel()
 	server := testserver.Postgres(t, "wal_writer_delay=10s")
 	url := server.NewDatabase(t)
@@ -128,6 +128,38 @@ func TestGrantsAndReleasesWaitForTheDisk(t *testing.T) {
 	survivors := holders()
 	require.Len(t, survivors, 1)
 	require.Equal(t, state.Fence, survivors[0].Fence)
+}
+
+func TestAGrantTakesEarlierReleasesToTheDisk(t *testing.T) {
+	t.Parallel()
+	server := testserver.Postgres(t, "wal_writer_delay=10s")
+	url := server.NewDatabase(t)
+	db := testserver.OpenSQL(t, url)
+	db.SetMaxOpenConns(1) // the grant must not inherit the release's setting
+	s, first := bareOn(t, db), newClaim("x", 1, true)
+	first.TTL = 30 * time.Second
+	require.True(t, acquire(t, s, first).Granted())
+	require.NoError(t, s.Release(t.Context(), first, 0))
+	second := acquire(t, s, newClaim("x", 1, true))
+	server.Restart()
+	entry, err := bare(t, url).Inspect(t.Context(), "x")
+	require.NoError(t, err)
+	require.Len(t, entry.Holders, 1)
+	require.Equal(t, second.Fence, entry.Holders[0].Fence)
+}
+
+func TestSQLitesPoolStaysAsDurableAsItWas(t *testing.T) {
+	t.Parallel()
+	db := testserver.OpenSQL(t, testserver.SQLite(t))
+	db.SetMaxOpenConns(1)
+	locks := processOn(t, db)
+	for _, level := range []string{"2", "3"} {
+		exec(t, db, "PRAGMA synchronous = "+level)
+		require.NoError(t, locks.Do(t.Context(), "x", func(context.Context) error { return nil }))
+		var after string
+		require.NoError(t, db.QueryRow("PRAGMA synchronous").Scan(&after))
+		require.Equal(t, level, after)
+	}
 }
 
 func TestTwentyContendersBehindPgBouncer(t *testing.T) {

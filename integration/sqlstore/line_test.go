@@ -38,6 +38,7 @@ func TestLostClaimsFailAloneInTheirBatch(t *testing.T) {
 		s, claims := bare(t, url), make([]*store.Claim, 40)
 		for i := range claims {
 			claims[i] = newClaim(fmt.Sprint(i), 1, true)
+			claims[i].TTL = time.Minute // so that releases do not wait for the disk
 			require.True(t, acquire(t, s, claims[i]).Granted())
 		}
 		exec(t, testserver.OpenSQL(t, url), "DELETE FROM holdfast_locks WHERE id IN ('"+claims[7].ID+"', '"+claims[22].ID+"')")
@@ -235,5 +236,31 @@ func TestABatchOfUnlikeClaimsKeepsEachOnesTerms(t *testing.T) {
 				require.InDelta(t, c.TTL, entry.Holders[own].Left, float64(10*time.Minute))
 			}
 		}
+	})
+}
+
+// A second store stands for one whose replies were lost.
+func TestABatchThatIsSentAgainGetsTheFencesOfItsRows(t *testing.T) {
+	eachDatabase(t, func(t *testing.T, url string) {
+		first, again := bare(t, url), bare(t, url)
+		acquire(t, again, newClaim("warm", 1, true))
+		claims, fences := make([]*store.Claim, 30), make([]int64, 30)
+		for i := range claims {
+			claims[i] = newClaim("x", store.Unlimited, true)
+		}
+		for _, s := range []store.Store{first, again} {
+			var calls sync.WaitGroup
+			for i, c := range claims {
+				calls.Go(func() { fences[i] = acquire(t, s, c).Fence })
+			}
+			calls.Wait()
+		}
+		entry, err := first.Inspect(t.Context(), "x")
+		require.NoError(t, err)
+		var stored []int64
+		for _, holder := range entry.Holders {
+			stored = append(stored, holder.Fence)
+		}
+		require.ElementsMatch(t, stored, fences)
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
@@ -200,6 +201,7 @@ func TestWhateverRemovesTheRowsOrTablesHoldersHearAndFencesRise(t *testing.T) {
 		last := acquire(t, s, holder)
 		for _, limit := range []int{1, store.Unlimited} { // PostgreSQL has a function for each
 			for _, statement := range damage {
+				time.Sleep(time.Millisecond) // SQLite's clock must tick between a grant and its loss
 				exec(t, db, statement)
 				_, err := s.Renew(t.Context(), holder, holder.TTL, 0)
 				require.ErrorIs(t, err, store.ErrLost, statement)

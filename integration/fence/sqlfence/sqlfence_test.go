@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -113,4 +114,23 @@ func TestDDLRefusesAnUnknownDialect(t *testing.T) {
 		require.ErrorContains(t, err, "use Postgres, MySQL or SQLite")
 		require.Empty(t, script)
 	}
+}
+
+// On SQLite, Do checks nothing at the end. A pool with deferred transactions lets a successor
+// in beside a holder that has only read.
+func TestOnSQLiteAHolderThatHasOnlyReadCannotWriteAfterItsSuccessor(t *testing.T) {
+	t.Parallel()
+	db, err := sql.Open("sqlite", "file:"+filepath.Join(t.TempDir(), "data.db")+"?_pragma=journal_mode(WAL)")
+	require.NoError(t, err)
+	defer db.Close()
+	exec(t, db, "CREATE TABLE written (n integer)")
+	guard, stale := sqlfence.New(db), holder(t, "x", 1)
+	require.NoError(t, guard.Stamp(stale))
+	err = guard.Do(stale, func(tx *sql.Tx) error {
+		require.NoError(t, guard.Stamp(holder(t, "x", 2)))
+		_, err := tx.Exec("INSERT INTO written VALUES (1)")
+		return err
+	})
+	require.ErrorContains(t, err, "database is locked")
+	require.ErrorIs(t, db.QueryRow("SELECT n FROM written").Scan(new(int)), sql.ErrNoRows)
 }

@@ -83,15 +83,14 @@ func statements(n sqldialect.Namespace, table string) []string {
 
 // vet refuses a server that would not draw tickets in order.
 func vet(s sqldialect.Server) error {
-	release, least := make([]int, 3), []int{8, 0, 0}
-	_, _ = fmt.Sscanf(strings.TrimPrefix(s.Version, "5.5.5-"), "%d.%d.%d", &release[0], &release[1], &release[2])
-	if strings.Contains(s.Version, "MariaDB") {
+	least := []int{8}
+	if s.IsMariaDB() {
 		least = []int{10, 2, 4}
 	}
 	switch {
 	case strings.Contains(s.Version, "-YB-"):
 		return s.Unsupported("draws tickets on several nodes, which could each grant one name")
-	case s.Dialect == sqldialect.MySQL && slices.Compare(release, least) < 0:
+	case s.Dialect == sqldialect.MySQL && !s.AtLeast(least...):
 		return s.Unsupported("forgets its counter at a restart: use MySQL 8 or MariaDB 10.2.4, or later")
 	}
 	return nil

@@ -118,3 +118,7 @@ func (d Dialect) Inserted(column string) string {
 func (d Dialect) Greatest(a, b string) string {
 	return d.Pick("GREATEST", "GREATEST", "max") + "(" + a + ", " + b + ")"
 }
+
+// AsyncCommit is an expression that lets the PostgreSQL transaction which evaluates it
+// commit without waiting for the disk or the standbys.
+const AsyncCommit = "set_config('synchronous_commit', 'off', true)"

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/holdfast-lock/holdfast/store"
@@ -64,6 +65,16 @@ func (s Server) vet() error {
 		return errors.New("autocommit is off, so no statement would be committed: connect with autocommit=1")
 	}
 	return nil
+}
+
+// IsMariaDB tells MariaDB from MySQL.
+func (s Server) IsMariaDB() bool { return strings.Contains(s.Version, "MariaDB") }
+
+// AtLeast reports whether a MySQL or MariaDB server has that version number, or a later one.
+func (s Server) AtLeast(version ...int) bool {
+	own := make([]int, 3)
+	_, _ = fmt.Sscanf(strings.TrimPrefix(s.Version, "5.5.5-"), "%d.%d.%d", &own[0], &own[1], &own[2])
+	return slices.Compare(own, version) >= 0
 }
 
 // Unsupported returns the error that refuses the server for a reason.
