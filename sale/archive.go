@@ -14,7 +14,7 @@ const DatabaseGroup = "sql"
 // time, is loaded from there. Guard does no I/O.
 func (s *Shop) Guard(archive Archive) { s.archive.Store(&archive) }
 
-func (s *Shop) guarded() bool { return s.database() != nil }
+func (s *Shop) hasDatabase() bool { return s.database() != nil }
 
 func (s *Shop) database() Archive {
 	if archive := s.archive.Load(); archive != nil {

@@ -77,9 +77,9 @@ func (b *buying) attempt(ctx context.Context, h *handle, order *Order) (err erro
 		}
 	}
 	p, segmented := b.purchase, len(h.segments) > 1
-	// A proof of scarcity counts only if it comes before the look for the key,
+	// A proof of a shortage counts only if it comes before the look for the key,
 	// or it could refuse the retry of a purchase that took the last unit.
-	proof, refills := h.scarcity.Load(), p.segment.refills.Load()
+	proof, refills := h.shortage.Load(), p.segment.refills.Load()
 	if segmented && b.start.IsZero() {
 		b.start = time.Now()
 	}
@@ -100,13 +100,14 @@ func (b *buying) attempt(ctx context.Context, h *handle, order *Order) (err erro
 
 // confirmInvalid returns err only if the sale whose items caused it is still the present one.
 func (b *buying) confirmInvalid(ctx context.Context, h *handle, err error) error {
-	_, stale := h.home().checkedTally(ctx)
+	_, stale := h.home().checkedSummary(ctx)
 	return cmp.Or(stale, err)
 }
 
 // send returns nil once the segment has refused the purchase, or its order is safe.
-// Redis can forget an order, so safe means that the database has committed it or,
-// where answers do not wait for the database, that the replicas have it.
+// Redis can forget an order, so safe means that the database has committed it (see
+// store_writer.go) or, where answers do not wait for the database, that the replicas have it.
+// A primary that has been replaced can refuse wrongly, so a refusal needs a read lease.
 func (b *buying) send(ctx context.Context) error {
 	for p, g := b.purchase, b.purchase.segment; ; {
 		p.round = g.round.Load()
@@ -135,9 +136,6 @@ func (b *buying) send(ctx context.Context) error {
 			return errAgain
 		case outdated: // it named an old round (see buy.lua), so send it again
 			continue
-		}
-		if !p.needsLease {
-			return nil
 		}
 		return g.awaitReadLease(ctx, p.source)
 	}

@@ -25,18 +25,18 @@ var refusals = [outdated + 1]error{1: ErrSoldOut, ErrNotEnough, ErrLimit, ErrNot
 
 // purchase is a request on its way through the lane.
 type purchase struct {
-	segment                  *segment
-	id                       string // the order's, which ends in the token
-	token, buyer             string
-	tail, amount, call       string // amount and call are parts of tail
-	quantity                 int64
-	lines                    []Line
-	round                    int64 // see buy.lua
-	*purchaseBatch                 // of the latest send
-	outcome                  outcome
-	refusal                  error
-	record, item, buyersHold string
-	free, held               int64
+	segment                   *segment
+	id                        string // the order's, which ends in the token
+	token, buyer              string
+	recordEnd, amount, callID string // amount and callID are parts of recordEnd
+	quantity                  int64
+	lines                     []Line
+	round                     int64 // see buy.lua
+	*purchaseBatch                  // of the latest send
+	outcome                   outcome
+	refusal                   error
+	record, item, buyersHold  string
+	free, held                int64
 }
 
 // purchaseBatch is what the purchases of one script share.
@@ -45,22 +45,21 @@ type purchaseBatch struct {
 	uncertain            bool // they may have been accepted despite err
 	commit               *commitWait
 	source               source
-	needsLease           bool  // for an answer that waits for no commit
 	created, hold, opens int64 // in milliseconds
 }
 
-// newPurchase cuts all of its strings from one allocation. It keeps the name of an
-// earlier attempt's call, so that it knows that attempt's order for its own.
+// newPurchase cuts all of its strings from one allocation. It keeps an earlier attempt's
+// id for this call of Buy, so that it knows that attempt's order for its own.
 func newPurchase(h *handle, r *Request, earlier *purchase) (*purchase, error) {
 	lines, err := h.items.sorted(r.Items)
 	if err != nil {
 		return earlier, err
 	}
-	call := make([]byte, 0, callLength)
+	call := make([]byte, 0, callIDLength)
 	if earlier != nil {
-		call = append(call, earlier.call...)
+		call = append(call, earlier.callID...)
 	} else {
-		call = appendRandom(call, callLength)
+		call = appendRandom(call, callIDLength)
 	}
 	g := h.segmentOf(r.Buyer)
 	buffer := appendToken(append(make([]byte, 0, 192), g.idPrefix...), r.Buyer, r.Key)
@@ -70,14 +69,14 @@ func newPurchase(h *handle, r *Request, earlier *purchase) (*purchase, error) {
 	text := string(appendRecordEnd(buffer, call, r.Buyer, r.Meta))
 	return &purchase{
 		segment: g, id: text[:idEnd], token: text[idEnd-tokenLength : idEnd], buyer: r.Buyer, quantity: r.Quantity, lines: lines,
-		tail: text[idEnd:], amount: text[idEnd:amountEnd], call: text[amountEnd+1:][:callLength],
+		recordEnd: text[idEnd:], amount: text[idEnd:amountEnd], callID: text[amountEnd+1:][:callIDLength],
 	}, nil
 }
 
 func (p *purchase) Route() string { return p.segment.route }
 
 // order fills in the order that was accepted or replayed. ownCreated is when this call
-// of Buy last saw its purchase accepted: a recovery does not keep the names of calls.
+// of Buy last saw its purchase accepted: a recovery does not keep the ids of calls.
 func (p *purchase) order(r *Request, ownCreated int64, order *Order) error {
 	if p.outcome == accepted {
 		created := timeOf(p.created)
@@ -101,7 +100,7 @@ func (p *purchase) order(r *Request, ownCreated int64, order *Order) error {
 	case r.Meta != "" && earlier.Meta != r.Meta:
 		return fmt.Errorf("%w: its meta was different", ErrKeyReused)
 	}
-	earlier.Replayed = callOf(details) != p.call && millisOf(earlier.Created) != ownCreated
+	earlier.Replayed = callIDOf(details) != p.callID && millisOf(earlier.Created) != ownCreated
 	*order = earlier
 	return nil
 }
@@ -165,7 +164,7 @@ func (c purchaseCodec) encode(purchases []*purchase, takeNothing bool) redisio.C
 		call.Args(&p.buyer)
 	}
 	for _, p := range purchases {
-		call.Args(&p.tail)
+		call.Args(&p.recordEnd)
 	}
 	return call
 }
@@ -192,7 +191,7 @@ func (c purchaseCodec) Decode(purchases []*purchase, result redisio.Result) {
 	case slices.ContainsFunc(purchases, func(p *purchase) bool { return p.outcome <= accepted }):
 		batch.commit = g.awaitCommit(a, c.replicated)
 	}
-	batch.source, batch.needsLease = a.source, !c.replicated
+	batch.source = a.source
 }
 
 // mayHaveTaken reads a reply that cannot be relied on. If the script made no order, then

@@ -7,22 +7,22 @@ import (
 	"time"
 )
 
-// scarcityLife is how long a proof of scarcity refuses purchases without a new count.
+// shortageLife is how long a proof of a shortage refuses purchases without a new count.
 // It is half of the time for which a returned unit may go unnoticed.
-const scarcityLife = 50 * time.Millisecond
+const shortageLife = 50 * time.Millisecond
 
-// scarcity is proof that at some moment after since, at most free units were free.
-type scarcity struct {
+// shortage is proof that at some moment after since, at most free units were free.
+type shortage struct {
 	free, held int64
 	since      time.Time
 }
 
 // refuses reports whether the proof settles a call that began at start.
-func (p *scarcity) refuses(quantity int64, start time.Time) bool {
-	return p != nil && p.free < quantity && start.Sub(p.since) <= scarcityLife
+func (p *shortage) refuses(quantity int64, start time.Time) bool {
+	return p != nil && p.free < quantity && start.Sub(p.since) <= shortageLife
 }
 
-func (p *scarcity) refusal() error {
+func (p *shortage) refusal() error {
 	if p.free > 0 {
 		return ErrNotEnough
 	}
@@ -44,7 +44,7 @@ func (h *handle) replenish(ctx context.Context, g *segment, quantity int64, refi
 	}
 	defer g.refills.Add(1)
 
-	first, err := h.tallyAll(ctx)
+	first, err := h.allSummaries(ctx)
 	if err != nil || first.free() >= quantity {
 		// Segments that answer may have enough, although another is down.
 		if enough, failure := h.pull(ctx, g, quantity, first); enough || err == nil {
@@ -55,11 +55,11 @@ func (h *handle) replenish(ctx context.Context, g *segment, quantity int64, refi
 	// A unit that returned behind the first count shows in the second. Between
 	// the two, no more were free than the first saw plus all that returned.
 	since := time.Now()
-	second, err := h.tallyAll(ctx)
+	second, err := h.allSummaries(ctx)
 	if err != nil {
 		return err
 	}
-	h.scarcity.Store(&scarcity{free: first.free() + second.returned() - first.returned(), held: second.held(), since: since})
+	h.shortage.Store(&shortage{free: first.free() + second.returned() - first.returned(), held: second.held(), since: since})
 	return nil
 }
 
@@ -67,7 +67,7 @@ func (h *handle) replenish(ctx context.Context, g *segment, quantity int64, refi
 // pulls them in from the other segments in between. It reports false if the whole sale is short.
 func (h *handle) gatherUnits(ctx context.Context, g *segment, quantity int64, attempt func() (short bool, err error)) (bool, error) {
 	for start := time.Now(); ; {
-		proof, refills := h.scarcity.Load(), g.refills.Load()
+		proof, refills := h.shortage.Load(), g.refills.Load()
 		short, err := attempt()
 		if err != nil || !short {
 			return err == nil, err
@@ -82,7 +82,7 @@ func (h *handle) gatherUnits(ctx context.Context, g *segment, quantity int64, at
 }
 
 // pull reports whether the segment got enough for quantity. Others may take it first.
-func (h *handle) pull(ctx context.Context, to *segment, quantity int64, all tallies) (bool, error) {
+func (h *handle) pull(ctx context.Context, to *segment, quantity int64, all summaries) (bool, error) {
 	if all[to.index] == nil {
 		return false, nil
 	}
@@ -117,7 +117,7 @@ func transfer(ctx context.Context, from, to *segment, units int64) (int64, error
 
 // finishTransfers credits the units that are in transit, since whoever debited
 // them may have died. It returns what each segment then has available.
-func (h *handle) finishTransfers(ctx context.Context, all tallies) ([]int64, error) {
+func (h *handle) finishTransfers(ctx context.Context, all summaries) ([]int64, error) {
 	available := make([]int64, len(all))
 	for to, receiver := range all {
 		if receiver == nil {

@@ -40,7 +40,7 @@ func (s *Shop) catalogRemove(ctx context.Context, sale Info) error {
 
 // Sales returns the ids of the sales, sorted.
 func (s *Shop) Sales(ctx context.Context) (ids []string, err error) {
-	err = s.persist(ctx, func() (err error) {
+	err = s.retry(ctx, func() (err error) {
 		ids, err = textsOf(replyOf[[]any](s.onSet(ctx, catalogKey, "SMEMBERS")))
 		return err
 	})
@@ -65,7 +65,7 @@ func (s *Shop) Sales(ctx context.Context) (ids []string, err error) {
 // storedSales adds the sales that Redis may have lost. While the database is down an
 // operator still needs the list, and those sales could not be used anyway.
 func (s *Shop) storedSales(ctx context.Context) []string {
-	if !s.guarded() {
+	if !s.hasDatabase() {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
@@ -77,11 +77,11 @@ func (s *Shop) storedSales(ctx context.Context) []string {
 // relist deals with a sale that the shop has used and the catalog lacks. Either it was
 // deleted, or the catalog was lost and workers would never find it.
 func (s *Shop) relist(ctx context.Context, id string) bool {
-	home, err := s.segment(id, 0, "").tally(ctx)
+	home, err := s.segment(id, 0, "").summary(ctx)
 	switch {
 	case err != nil:
 		return false
-	case home.keys == 0 && s.guarded(): // the database lists it if it is lost
+	case home.keys == 0 && s.hasDatabase(): // the database lists it if it is lost
 		s.handles.Delete(id)
 		return false
 	case home.keys == 0:

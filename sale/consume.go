@@ -14,8 +14,8 @@ const (
 	batchSize = 2048
 	// shortestPause lets the events of a busy sale gather into batches.
 	shortestPause = 10 * time.Millisecond
-	// settleWait bounds the acknowledgement of a batch, which outlives Consume's context.
-	settleWait = 3 * time.Second
+	// acknowledgeWait bounds the acknowledgement of a batch, which outlives Consume's context.
+	acknowledgeWait = 3 * time.Second
 )
 
 // Handler records a batch, and returns nil once that is durable. Events arrive at
@@ -41,14 +41,14 @@ func TakeOverAfter(d time.Duration) ConsumeOption { return func(c *consumer) { c
 
 // ParkAfter sets how often an order is rejected before it is parked. Attempts are
 // half a second apart, and do not count while the group is catching up. The default is 60.
-func ParkAfter(attempts int) ConsumeOption { return func(c *consumer) { c.strikes = attempts } }
+func ParkAfter(attempts int) ConsumeOption { return func(c *consumer) { c.parkAfter = attempts } }
 
 type consumer struct {
-	shop     *Shop
-	group    string
-	only     []string // nil for all sales
-	takeOver time.Duration
-	strikes  int
+	shop      *Shop
+	group     string
+	only      []string // nil for all sales
+	takeOver  time.Duration
+	parkAfter int
 
 	handling sync.Mutex // held during each call of handler
 	handler  Handler
@@ -75,7 +75,7 @@ func (s *Shop) Consume(ctx context.Context, group string, handler Handler, optio
 }
 
 func (s *Shop) newConsumer(group string, options []ConsumeOption) (*consumer, error) {
-	c := &consumer{shop: s, group: group, takeOver: 5 * time.Second, strikes: 60}
+	c := &consumer{shop: s, group: group, takeOver: 5 * time.Second, parkAfter: 60}
 	for _, option := range options {
 		if option == nil {
 			return nil, invalid("an option is nil")
@@ -87,8 +87,8 @@ func (s *Shop) newConsumer(group string, options []ConsumeOption) (*consumer, er
 		return nil, invalid("OnlySales names no sale")
 	case c.takeOver < time.Millisecond:
 		return nil, invalid("the takeover time must be at least 1ms, not %v", c.takeOver)
-	case c.strikes < 1:
-		return nil, invalid("the attempts before parking must be at least 1, not %d", c.strikes)
+	case c.parkAfter < 1:
+		return nil, invalid("the attempts before parking must be at least 1, not %d", c.parkAfter)
 	}
 	err := checkGroup(c.group)
 	for _, id := range c.only {
@@ -100,12 +100,12 @@ func (s *Shop) newConsumer(group string, options []ConsumeOption) (*consumer, er
 // visit hands the sale's next events to the handler.
 func (c *consumer) visit(ctx context.Context, id string) (visit, error) {
 	var d delivery
-	err := c.shop.tryPromptly(ctx, id, func(h *handle) (err error) {
+	err := c.shop.withSaleOnce(ctx, id, func(h *handle) (err error) {
 		d, err = c.read(ctx, h)
 		return err
 	})
 	if len(d.entries) > 0 {
-		err = errors.Join(c.handle(ctx, d), c.settle(ctx, d))
+		err = errors.Join(c.deliver(ctx, d), c.acknowledge(ctx, d))
 		d.next = 0 // the next read says what is left
 	}
 	if d.behind {
@@ -138,23 +138,23 @@ func (c *consumer) read(ctx context.Context, h *handle) (delivery, error) {
 	return d, err
 }
 
-// settle tells Redis what became of each entry.
-func (c *consumer) settle(ctx context.Context, d delivery) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), settleWait)
+// acknowledge tells Redis what became of each entry.
+func (c *consumer) acknowledge(ctx context.Context, d delivery) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), acknowledgeWait)
 	defer cancel()
 	return each(d.handle.segments, func(_ int, g *segment) error {
 		if !slices.ContainsFunc(d.entries, func(e *entry) bool { return e.segment == g }) {
 			return nil
 		}
-		args := []any{c.group, max(0, c.takeOver-retryPause).Milliseconds(), c.strikes}
+		args := []any{c.group, max(0, c.takeOver-retryPause).Milliseconds(), c.parkAfter}
 		for _, e := range d.entries {
 			if e.segment == g {
-				args = append(append(args, e.id, e.size, e.verdict(d.behind), len(e.rejected)), e.rejected...)
+				args = append(append(args, e.id, e.size, e.outcome(d.behind), len(e.rejected)), e.rejected...)
 			}
 		}
-		return c.shop.persist(ctx, func() error {
+		return c.shop.retry(ctx, func() error {
 			// An acknowledgement that a failover loses only repeats a delivery.
-			a, err := answerOf(g.send(ctx, false, settleScript, args...))
+			a, err := answerOf(g.send(ctx, false, acknowledgeScript, args...))
 			if parked, _ := a.value.(int64); parked > 0 {
 				c.shop.logger.ErrorContext(ctx, "sale: events were parked", "group", c.group, "sale", g.sale, "events", parked)
 			}

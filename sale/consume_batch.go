@@ -28,8 +28,8 @@ func (b *Batch) Reject(i int, cause error) {
 	b.rejections[i] = cause
 }
 
-// offer finds, by halving, the orders that make a handler fail.
-type offer struct {
+// bisection finds, by halving, the orders that make a handler fail.
+type bisection struct {
 	handler    Handler
 	info       Info
 	restocks   []Restock
@@ -40,7 +40,7 @@ type offer struct {
 	working  bool // a call with orders succeeded
 }
 
-func (o *offer) make(ctx context.Context) error {
+func (o *bisection) run(ctx context.Context) error {
 	if err := o.part(ctx, 0, len(o.orders)); err != nil || o.working {
 		return err
 	}
@@ -53,7 +53,7 @@ func (o *offer) make(ctx context.Context) error {
 	return nil
 }
 
-func (o *offer) part(ctx context.Context, from, to int) error {
+func (o *bisection) part(ctx context.Context, from, to int) error {
 	batch := &Batch{Sale: o.info, Restocks: slices.Clone(o.restocks), Orders: slices.Clone(o.orders[from:to])}
 	err := ctx.Err()
 	if err == nil {

@@ -22,9 +22,9 @@ type entry struct {
 	restocks []Restock
 	orders   []Order
 
-	rejected []any // each as it would be parked
-	failed   bool  // some event was neither recorded nor rejected
-	disputed bool  // a handler rejected an event, which may yet be recorded
+	rejected    []any // each as it would be parked
+	failed      bool  // some event was neither recorded nor rejected
+	hasRejected bool  // a handler rejected an event, which may yet be recorded
 }
 
 func (g *segment) decodeDelivery(reply []string) (delivery, error) {
@@ -59,13 +59,13 @@ func (e *entry) decode(records string) {
 	})
 }
 
-// verdict is what settle.lua is to do with the entry.
-func (e *entry) verdict(behind bool) string {
+// outcome is what acknowledge.lua is to do with the entry.
+func (e *entry) outcome(behind bool) string {
 	switch {
-	case e.failed || e.disputed && behind:
+	case e.failed || e.hasRejected && behind:
 		return "retry"
-	case e.disputed:
-		return "strike"
+	case e.hasRejected:
+		return "reject"
 	case len(e.rejected) > 0:
 		return "park"
 	default:
@@ -73,23 +73,23 @@ func (e *entry) verdict(behind bool) string {
 	}
 }
 
-// handle offers a delivery to the handler and leaves the outcome in its entries.
+// deliver offers a delivery to the handler and leaves the outcome in its entries.
 // It returns an error if the handler seems unable to record anything.
-func (c *consumer) handle(ctx context.Context, d delivery) error {
+func (c *consumer) deliver(ctx context.Context, d delivery) error {
 	c.handling.Lock()
 	defer c.handling.Unlock()
-	o := offer{handler: c.handler, info: d.handle.info()}
+	o := bisection{handler: c.handler, info: d.handle.info()}
 	for _, e := range d.entries {
 		o.restocks, o.orders = append(o.restocks, e.restocks...), append(o.orders, e.orders...)
 	}
 	o.rejections = make([]error, len(o.orders))
-	err := o.make(ctx)
+	err := o.run(ctx)
 	rejections := o.rejections
 	for _, e := range d.entries {
 		e.failed = err != nil
 		for i, order := range e.orders {
 			if rejections[i] != nil {
-				e.disputed = true
+				e.hasRejected = true
 				e.rejected = append(e.rejected, parkedText(tokenOf(order.ID), e.segment.recordOf(order), rejections[i].Error()))
 			}
 		}

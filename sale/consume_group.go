@@ -9,22 +9,22 @@ func (s *Shop) Resend(ctx context.Context, id, group string) error {
 	if group == DatabaseGroup {
 		return s.reload(ctx, id)
 	}
-	return s.regroup(ctx, id, group, "resend")
+	return s.changeGroup(ctx, id, group, "resend")
 }
 
 // ForgetGroup removes a group that has no workers any more, so that the sale no
 // longer keeps events for it.
 func (s *Shop) ForgetGroup(ctx context.Context, id, group string) error {
-	return s.regroup(ctx, id, group, "forget")
+	return s.changeGroup(ctx, id, group, "forget")
 }
 
-func (s *Shop) regroup(ctx context.Context, id, group, verb string) error {
+func (s *Shop) changeGroup(ctx context.Context, id, group, verb string) error {
 	if err := checkGroup(group); err != nil {
 		return err
 	}
 	return s.withSale(ctx, id, func(h *handle) error {
 		return each(h.segments, func(_ int, g *segment) error {
-			_, err := run[int64](ctx, g, regroupScript, group, verb)
+			_, err := run[int64](ctx, g, changeGroupScript, group, verb)
 			return err
 		})
 	})
@@ -32,12 +32,12 @@ func (s *Shop) regroup(ctx context.Context, id, group, verb string) error {
 
 // reload returns once the sale has been loaded again, in a new epoch.
 func (s *Shop) reload(ctx context.Context, id string) error {
-	if !s.guarded() {
+	if !s.hasDatabase() {
 		return ErrNoDatabase
 	}
 	var first string
 	return s.withSale(ctx, id, func(h *handle) error {
-		if _, err := h.home().currentTally(ctx); err != nil || first != "" && first != h.epoch {
+		if _, err := h.home().currentSummary(ctx); err != nil || first != "" && first != h.epoch {
 			return err
 		}
 		first = h.epoch
@@ -48,7 +48,7 @@ func (s *Shop) reload(ctx context.Context, id string) error {
 }
 
 func checkGroup(group string) error {
-	if group == "" || len(group) > MaxIDLength || !isWord(group, len(group)) {
+	if group == "" || len(group) > MaxIDLength || !isBase64URL(group, len(group)) {
 		return invalid("the group %.140q must be 1 to %d letters, digits, '-' and '_'", group, MaxIDLength)
 	}
 	return nil

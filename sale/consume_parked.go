@@ -43,7 +43,7 @@ func (s *Shop) unpark(ctx context.Context, id, verb string) (int, error) {
 	total := 0
 	err := s.withSale(ctx, id, func(h *handle) error {
 		return h.eachParked(ctx, func(g *segment, field string, event ParkedEvent) error {
-			n, err := run[int64](ctx, g, regroupScript, event.Group, verb, field)
+			n, err := run[int64](ctx, g, changeGroupScript, event.Group, verb, field)
 			total += int(n)
 			return err
 		})
@@ -94,7 +94,7 @@ func (h *handle) park(ctx context.Context, refused []ParkedEvent) error {
 		g, token := h.segmentOf(event.Order.Buyer), tokenOf(event.Order.ID)
 		h.shop.logger.ErrorContext(ctx, "sale: the table of orders refused an order, which is parked", "order", event.Order.ID, "error", event.Reason)
 		text := parkedText(token, g.recordOf(event.Order), event.Reason)
-		if _, err := answerOf(g.send(ctx, false, regroupScript, event.Group, "park", event.Group+" "+token, text)); err != nil {
+		if _, err := answerOf(g.send(ctx, false, changeGroupScript, event.Group, "park", event.Group+" "+token, text)); err != nil {
 			return err
 		}
 	}

@@ -10,7 +10,8 @@
 // yes only once the database has the log up to that purchase. The database takes an
 // entry only if it follows the last one that it has. So a Redis that has gone back in
 // time can store nothing, and says yes to nobody, until the shop has loaded the sale
-// from the database again, which it does by itself.
+// from the database again, which it does by itself. A refusal waits for no commit, but is
+// passed on only if Redis has just been seen to agree with the database.
 //
 // Without a database an answer waits for every replica, and a restart of Redis halts
 // the sale until an operator resumes it.
@@ -25,5 +26,5 @@
 //
 // The files are named by job: buy and order for trade, lifecycle for an operator's
 // changes, store and recover for the database, consume for the consumer groups, and
-// segment for the keys and scripts.
+// segment for the keys and scripts. store_writer.go says how a purchase is committed.
 package sale

@@ -26,10 +26,10 @@ func (s *Shop) Events(ctx context.Context, after string, limit int) (events []Ev
 	if err := checkRange("the number of events", int64(limit), 0, mostEvents); err != nil {
 		return nil, after, err
 	}
-	if !s.guarded() {
+	if !s.hasDatabase() {
 		return nil, after, ErrNoDatabase
 	}
-	err = s.persist(ctx, func() (err error) {
+	err = s.retry(ctx, func() (err error) {
 		ctx, cancel := context.WithTimeout(ctx, databaseWait)
 		defer cancel()
 		events, cursor, err = s.database().Events(ctx, after, cmp.Or(limit, defaultEvents))

@@ -77,8 +77,8 @@ func FuzzScriptReplies(f *testing.F) {
 			require.True(t, err != nil || order.Quantity == 2 && !order.Created.IsZero())
 		}
 		moveCodec{replicated: true}.Decode([]*move{{segment: g}}, result)
-		if tally, err := decodeTally("phone", strings.Join(texts, "\x00")); err == nil && tally.settings.Incarnation != "" {
-			require.InDelta(t, MaxSegments/2+0.5, tally.settings.Segments, MaxSegments/2)
+		if summary, err := decodeSummary("phone", strings.Join(texts, "\x00")); err == nil && summary.settings.Incarnation != "" {
+			require.InDelta(t, MaxSegments/2+0.5, summary.settings.Segments, MaxSegments/2)
 		}
 		d, _ := g.decodeDelivery(texts)
 		for _, e := range d.entries {

@@ -18,7 +18,7 @@ type handle struct {
 	segments               []*segment
 
 	settings atomic.Pointer[Settings] // the latest that were seen
-	scarcity atomic.Pointer[scarcity] // the latest proof that few units are free, if there are several segments
+	shortage atomic.Pointer[shortage] // the latest proof that few units are free, if there are several segments
 	missing  atomic.Int64             // since when the sale has been missing from Redis, in Unix nanoseconds
 }
 
@@ -51,12 +51,12 @@ func (h *handle) segmentOf(buyer string) *segment {
 	if len(h.segments) == 1 {
 		return h.home()
 	}
-	return h.segments[spread(buyer, len(h.segments))]
+	return h.segments[bucketOf(buyer, len(h.segments))]
 }
 
-// withSale persists in calling f with the sale.
+// withSale calls f with the sale until it has an answer: see [Shop.retry].
 func (s *Shop) withSale(ctx context.Context, id string, f func(*handle) error) error {
-	return s.persist(ctx, func() error { return s.trySale(ctx, id, f) })
+	return s.retry(ctx, func() error { return s.trySale(ctx, id, f) })
 }
 
 // trySale calls f with the sale. If f finds it out of date, damaged or on a new server,
@@ -64,7 +64,7 @@ func (s *Shop) withSale(ctx context.Context, id string, f func(*handle) error) e
 func (s *Shop) trySale(ctx context.Context, id string, f func(*handle) error) error {
 	h := s.knownHandle(id)
 	// A shop with a database gives it to every sale before it answers for that sale.
-	if h == nil || !h.database && s.guarded() {
+	if h == nil || !h.database && s.hasDatabase() {
 		var err error
 		if h, _, err = s.lookUp(ctx, id); err != nil {
 			return err
@@ -116,20 +116,20 @@ func (s *Shop) refresh(ctx context.Context, old *handle, trouble error) error {
 
 // lookUp reads a sale from Redis and remembers it. If the sale is not ready for use, it
 // does what can be done about that, and returns errAgain if that worked.
-func (s *Shop) lookUp(ctx context.Context, id string) (*handle, *tally, error) {
+func (s *Shop) lookUp(ctx context.Context, id string) (*handle, *summary, error) {
 	if err := checkSaleID(id); err != nil {
 		return nil, nil, err
 	}
-	home, err := s.segment(id, 0, "").tally(ctx)
+	home, err := s.segment(id, 0, "").summary(ctx)
 	switch {
 	case err != nil:
 		return nil, nil, err
-	case home.keys == 0 && !s.guarded():
+	case home.keys == 0 && !s.hasDatabase():
 		return nil, nil, s.notInRedis(id, home)
 	case home.stage == stageLoading && home.now.Before(home.lease):
 		s.recovering.Store(id, nil)
 		return nil, nil, ErrRecovering
-	case home.format != "2" || home.stage == stageLoading || !home.whole() || !home.database && s.guarded():
+	case home.format != "2" || home.stage == stageLoading || !home.whole() || !home.database && s.hasDatabase():
 		return nil, nil, orAgain(s.load(ctx, id, home.epoch, nil))
 	}
 	h := s.remember(home)
@@ -142,7 +142,7 @@ func (s *Shop) lookUp(ctx context.Context, id string) (*handle, *tally, error) {
 	return h, home, err
 }
 
-func (s *Shop) remember(home *tally) *handle {
+func (s *Shop) remember(home *summary) *handle {
 	id := home.settings.ID
 	s.recovering.Delete(id)
 	for {
@@ -166,7 +166,7 @@ func (s *Shop) forget(id string) {
 // notInRedis answers for a shop that cannot ask the database. If it knew the sale to have
 // one, and the server has changed since, a worker is about to bring the sale back: a
 // payment must be told to wait for that, not that its order does not exist.
-func (s *Shop) notInRedis(id string, home *tally) error {
+func (s *Shop) notInRedis(id string, home *summary) error {
 	const longestRecovery = time.Minute
 	if h := s.knownHandle(id); h != nil && h.database && h.server != home.presentServer {
 		h.missing.CompareAndSwap(0, time.Now().UnixNano())

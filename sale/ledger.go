@@ -26,12 +26,12 @@ type Ledger struct {
 func (s *Shop) Ledger(ctx context.Context, id string) (ledger Ledger, err error) {
 	err = s.withSale(ctx, id, func(h *handle) error {
 		// An audit should not have to wait for a worker. Redis can be read without the database.
-		if s.guarded() {
+		if s.hasDatabase() {
 			if err := h.flush(ctx); err != nil && !errors.Is(err, ErrUnavailable) {
 				return err
 			}
 		}
-		before, err := h.tallyAll(ctx)
+		before, err := h.allSummaries(ctx)
 		if err != nil {
 			return err
 		}
@@ -39,7 +39,7 @@ func (s *Shop) Ledger(ctx context.Context, id string) (ledger Ledger, err error)
 		if err := ledger.recount(ctx, h, before); err != nil {
 			return err
 		}
-		after, err := h.tallyAll(ctx)
+		after, err := h.allSummaries(ctx)
 		if err != nil {
 			return err
 		}
@@ -51,7 +51,7 @@ func (s *Shop) Ledger(ctx context.Context, id string) (ledger Ledger, err error)
 	return ledger, err
 }
 
-func sameCounts(a, b *tally) bool {
+func sameCounts(a, b *summary) bool {
 	return a.events == b.events && maps.Equal(a.sent, b.sent) && maps.Equal(a.received, b.received)
 }
 
@@ -60,7 +60,7 @@ func (l *Ledger) fault(format string, args ...any) {
 }
 
 // recount works out from the orders what the other keys should hold, and compares them with that.
-func (l *Ledger) recount(ctx context.Context, h *handle, all tallies) error {
+func (l *Ledger) recount(ctx context.Context, h *handle, all summaries) error {
 	var whole contents
 	for _, g := range h.segments {
 		c, err := g.readContents(ctx)
@@ -98,7 +98,7 @@ func (l *Ledger) recount(ctx context.Context, h *handle, all tallies) error {
 
 // checkStock proves Total = Available + Held + Sold from the segments' own counts
 // of available units, which Status does not use.
-func (l *Ledger) checkStock(all tallies, want *image) {
+func (l *Ledger) checkStock(all summaries, want *image) {
 	var available int64
 	for to, t := range all {
 		if available += t.available; t.available < 0 {

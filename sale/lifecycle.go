@@ -49,8 +49,8 @@ type Settings struct {
 	LimitLowered bool `json:",omitempty"`
 }
 
-// standing is the stage, looking through a seal.
-func (s *Settings) standing() Stage { return cmp.Or(s.Unsealed, s.Stage) }
+// unsealedStage is the stage, or for a sealed sale the one that it came from.
+func (s *Settings) unsealedStage() Stage { return cmp.Or(s.Unsealed, s.Stage) }
 
 // moveTo gives the settings a stage other than sealed.
 func (s *Settings) moveTo(stage Stage) { s.Stage, s.Unsealed = stage, "" }
@@ -102,7 +102,7 @@ func (s *Shop) setStage(ctx context.Context, id string, stage Stage) error {
 // prepareToOpen makes good what a recovery left the home short of. Until then the sale
 // must stay shut, or a unit that returns to another segment would be sold twice.
 func (h *handle) prepareToOpen(ctx context.Context) error {
-	all, err := h.tallyAll(ctx)
+	all, err := h.allSummaries(ctx)
 	if err == nil {
 		err = h.catchUpSettings(ctx, all)
 	}
@@ -161,7 +161,7 @@ func (e Edit) applyTo(s *Settings, items itemIndex) (err error) {
 
 // change edits the settings of a sale that is not being deleted, and returns once that is safe.
 func (h *handle) change(ctx context.Context, edit func(*Settings) error) error {
-	home, err := h.home().checkedTally(ctx)
+	home, err := h.home().checkedSummary(ctx)
 	switch {
 	case err != nil:
 		return err
@@ -203,7 +203,7 @@ func (h *handle) revise(ctx context.Context, seen Settings, edit func(*Settings)
 
 // catchUpSettings finishes a change of the settings whose process may have died halfway.
 // If instead the home has lost a change that others have, it has the sale loaded again.
-func (h *handle) catchUpSettings(ctx context.Context, all tallies) error {
+func (h *handle) catchUpSettings(ctx context.Context, all summaries) error {
 	var behind []*segment
 	latest := all[0].settings.Revision
 	for i, t := range all {
@@ -213,7 +213,7 @@ func (h *handle) catchUpSettings(ctx context.Context, all tallies) error {
 	}
 	if h.database && latest > all[0].settings.Revision {
 		// The home may only have been read just before the change.
-		if home, err := h.home().checkedTally(ctx); err != nil || home.settings.Revision < latest {
+		if home, err := h.home().checkedSummary(ctx); err != nil || home.settings.Revision < latest {
 			return cmp.Or(err, errStale)
 		}
 	}

@@ -32,8 +32,8 @@ func (s *Shop) create(ctx context.Context, c creation) (err error) {
 		return err
 	}
 	created := false
-	return s.persist(ctx, func() error {
-		home, err := s.segment(c.spec.ID, 0, "").tally(ctx)
+	return s.retry(ctx, func() error {
+		home, err := s.segment(c.spec.ID, 0, "").summary(ctx)
 		if err != nil {
 			return err
 		}
@@ -56,7 +56,7 @@ func (s *Shop) create(ctx context.Context, c creation) (err error) {
 
 // confirmCreated returns nil if the sale is the one that spec asks for, and is to stay.
 func (h *handle) confirmCreated(ctx context.Context, spec Spec) error {
-	all, err := h.tallyAll(ctx)
+	all, err := h.allSummaries(ctx)
 	switch {
 	case err != nil:
 		return err
@@ -87,7 +87,7 @@ func (c *creation) settings(now time.Time, earlier []StoredSale) (Settings, erro
 		return Settings{}, fmt.Errorf("%w in the database: it was deleted with %d units sold, and its buyers could buy again; "+
 			"use another id, or force the creation", ErrExists, earlier[n-1].Taken)
 	}
-	info := Info{Spec: c.spec, Incarnation: randomWord(incarnationLength), Created: now}
+	info := Info{Spec: c.spec, Incarnation: randomID(incarnationLength), Created: now}
 	return Settings{Info: info, Stage: StageOpen, Revision: 1, Original: c.spec.fingerprint()}, c.spec.checkNew(now)
 }
 
@@ -136,8 +136,8 @@ func (s *Shop) checkCreatable(ctx context.Context, spec Spec) error {
 	if err != nil {
 		return err
 	}
-	return s.persist(ctx, func() error {
-		home, err := s.segment(spec.ID, 0, "").tally(ctx)
+	return s.retry(ctx, func() error {
+		home, err := s.segment(spec.ID, 0, "").summary(ctx)
 		if err != nil {
 			return err
 		}

@@ -23,7 +23,7 @@ func (s *Shop) Delete(ctx context.Context, id string) error { return s.delete(ct
 func (s *Shop) Discard(ctx context.Context, id string) error {
 	err := s.delete(ctx, id, StageDiscarded)
 	if errors.Is(err, ErrDamaged) || errors.Is(err, ErrUnknownSale) {
-		return s.persist(ctx, func() error { return s.removeRemains(ctx, id) })
+		return s.retry(ctx, func() error { return s.removeRemains(ctx, id) })
 	}
 	return err
 }
@@ -51,11 +51,11 @@ func (s *Shop) delete(ctx context.Context, id string, end Stage) error {
 // seal stops every segment, and returns once the database has all that they did. If that
 // fails, or the sale turns out not to be settled, it lets them go on.
 func (h *handle) seal(ctx context.Context, mustBeSettled bool) (Settings, error) {
-	check := func() (tallies, error) {
+	check := func() (summaries, error) {
 		if err := h.flush(ctx); err != nil {
 			return nil, err
 		}
-		all, err := h.tallyAll(ctx)
+		all, err := h.allSummaries(ctx)
 		if err == nil && mustBeSettled {
 			err = all.status().checkSettled()
 		}
@@ -67,7 +67,7 @@ func (h *handle) seal(ctx context.Context, mustBeSettled bool) (Settings, error)
 		return Settings{}, err
 	}
 	sealed, err := h.revise(ctx, all[0].settings, func(s *Settings) error {
-		s.Stage, s.Unsealed = StageSealed, s.standing()
+		s.Stage, s.Unsealed = StageSealed, s.unsealedStage()
 		return nil
 	})
 	if err == nil {
@@ -90,7 +90,7 @@ func (s Status) checkSettled() error {
 }
 
 func (h *handle) unseal(ctx context.Context) error {
-	home, err := h.home().currentTally(ctx)
+	home, err := h.home().currentSummary(ctx)
 	if err != nil || home.stage != StageSealed {
 		return err
 	}
@@ -101,7 +101,7 @@ func (h *handle) unseal(ctx context.Context) error {
 // finishDeletion removes the keys of a sale whose home says that it is gone, once the
 // database says so too. Otherwise a recovery would bring the sale back.
 func (h *handle) finishDeletion(ctx context.Context) error {
-	home, err := h.home().currentTally(ctx)
+	home, err := h.home().currentSummary(ctx)
 	if err == nil && h.database {
 		err = h.home().writer.enqueue(&commitWait{head: home.head}).wait(ctx)
 	}
@@ -117,7 +117,7 @@ func (s *Shop) remove(ctx context.Context, sale Info, segments []*segment) error
 		return err
 	}
 	for _, g := range slices.Backward(segments) {
-		if _, err := replyOf[int64](g.send(ctx, !s.guarded(), removeScript)); err != nil {
+		if _, err := replyOf[int64](g.send(ctx, !s.hasDatabase(), removeScript)); err != nil {
 			return err
 		}
 	}
@@ -132,11 +132,11 @@ func (s *Shop) removeRemains(ctx context.Context, id string) error {
 		return err
 	}
 	usable := l.before[0].whole() && l.before[0].stage != stageLoading &&
-		!slices.ContainsFunc(l.before[:l.before[0].settings.Segments], func(t *tally) bool { return !t.whole() || t.epoch != l.before[0].epoch })
-	if usable || !slices.ContainsFunc(l.before, func(t *tally) bool { return t.keys > 0 }) {
+		!slices.ContainsFunc(l.before[:l.before[0].settings.Segments], func(t *summary) bool { return !t.whole() || t.epoch != l.before[0].epoch })
+	if usable || !slices.ContainsFunc(l.before, func(t *summary) bool { return t.keys > 0 }) {
 		return unknownSale(id) // one that is usable has been created since
 	}
-	if err := l.beginAndRemove(ctx, l.before[0].epoch); err != nil {
+	if err := l.removeAll(ctx); err != nil {
 		return orAgain(err)
 	}
 	return nil

@@ -16,7 +16,7 @@ import (
 const (
 	incarnationLength = 8
 	tokenLength       = 22
-	callLength        = 6
+	callIDLength      = 6
 	maxOrderIDLength  = 3*MaxIDLength + incarnationLength + tokenLength + len("..64.")
 
 	alphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_"
@@ -41,8 +41,8 @@ func parseOrderID(text string) (orderID, error) {
 		sale, _ := url.PathUnescape(strings.ReplaceAll(parts[0], "~", "%"))
 		segment, _ := strconv.ParseUint(parts[2], 10, 8)
 		id := orderID{sale, parts[1], int(segment), parts[3]}
-		if checkSaleID(sale) == nil && isWord(id.incarnation, incarnationLength) && id.segment < MaxSegments &&
-			isWord(id.token, tokenLength) && id.String() == text {
+		if checkSaleID(sale) == nil && isBase64URL(id.incarnation, incarnationLength) && id.segment < MaxSegments &&
+			isBase64URL(id.token, tokenLength) && id.String() == text {
 			return id, nil
 		}
 	}
@@ -57,7 +57,7 @@ var inAlphabet = func() (in [256]bool) {
 	return in
 }()
 
-func isWord(text string, length int) bool {
+func isBase64URL(text string, length int) bool {
 	for i := range len(text) {
 		if !inAlphabet[text[i]] {
 			return false
@@ -68,7 +68,7 @@ func isWord(text string, length int) bool {
 
 // escape writes each byte outside the alphabet as ~XX.
 func escape(id string) string {
-	if isWord(id, len(id)) {
+	if isBase64URL(id, len(id)) {
 		return id
 	}
 	var escaped []byte
@@ -96,7 +96,7 @@ func appendRandom(to []byte, length int) []byte {
 	return to
 }
 
-func randomWord(length int) string { return string(appendRandom(nil, length)) }
+func randomID(length int) string { return string(appendRandom(nil, length)) }
 
 // randomKey is unpredictable, as the runtime's generator is ChaCha8.
 func randomKey() string {
@@ -106,8 +106,8 @@ func randomKey() string {
 	return base64.RawURLEncoding.EncodeToString(bits[:])
 }
 
-// spread maps text to a number below n. Stored data depends on the mapping.
-func spread(text string, n int) int {
+// bucketOf maps text to a number below n. Stored data depends on the mapping.
+func bucketOf(text string, n int) int {
 	hash := fnv.New32a()
 	_, _ = hash.Write([]byte(text))
 	return int(hash.Sum32() % uint32(n))

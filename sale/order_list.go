@@ -27,7 +27,7 @@ func (s *Shop) OrderByKey(ctx context.Context, sale, buyer, key string) (Order, 
 	if err != nil {
 		return Order{}, err
 	}
-	return s.Order(ctx, orderID{sale, deleted.Incarnation, spread(buyer, deleted.Segments), token}.String())
+	return s.Order(ctx, orderID{sale, deleted.Incarnation, bucketOf(buyer, deleted.Segments), token}.String())
 }
 
 // OrdersOf returns a buyer's orders in any state, the oldest first. It takes as long in
@@ -50,14 +50,7 @@ func (s *Shop) OrdersOf(ctx context.Context, sale, buyer string) ([]Order, error
 
 func (g *segment) ordersOf(ctx context.Context, buyer string) (orders []Order, err error) {
 	for from, more := "", true; more; more = from != "" {
-		a, err := g.safeAnswer(ctx, listScript, buyer, from)
-		if err == nil && g.awaitsDatabase() {
-			err = g.awaitReadLease(ctx, a.source)
-		}
-		if err != nil {
-			return nil, err
-		}
-		page, err := textsOf(as[[]any](a.value))
+		page, err := textsOf(runUnderLease[[]any](ctx, g, listScript, buyer, from))
 		if err != nil {
 			return nil, err
 		}
@@ -80,7 +73,7 @@ func (g *segment) ordersOf(ctx context.Context, buyer string) (orders []Order, e
 // Orders returns all of a sale's orders, the oldest first. It holds them all in memory.
 func (s *Shop) Orders(ctx context.Context, sale string) (orders []Order, err error) {
 	err = s.withSale(ctx, sale, func(h *handle) error {
-		if _, err := h.tallyAll(ctx); err != nil { // which expires what is due
+		if _, err := h.allSummaries(ctx); err != nil { // which expires what is due
 			return err
 		}
 		orders = nil
@@ -108,7 +101,7 @@ func (s *Shop) Orders(ctx context.Context, sale string) (orders []Order, err err
 
 // lastDeleted returns the latest deleted sale with that id in the database, or ErrUnknownSale.
 func (s *Shop) lastDeleted(ctx context.Context, id string) (Info, error) {
-	if !s.guarded() {
+	if !s.hasDatabase() {
 		return Info{}, unknownSale(id)
 	}
 	ctx, cancel := context.WithTimeout(ctx, databaseWait)

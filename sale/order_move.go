@@ -83,7 +83,7 @@ func (g *segment) revive(ctx context.Context, token string, order Order) (Order,
 	return order, err
 }
 
-// withOrder persists in calling f with the segment of the order. If the order's sale has
+// withOrder is withSale for the segment of an order. If the order's sale has
 // been deleted it goes to the database, and applies amend there unless that is nil.
 func (s *Shop) withOrder(
 	ctx context.Context, text string, amend func(Order) (Order, error), f func(g *segment, token string) (Order, error),
@@ -92,14 +92,14 @@ func (s *Shop) withOrder(
 	if err != nil {
 		return Order{}, err
 	}
-	err = s.persist(ctx, func() error {
+	err = s.retry(ctx, func() error {
 		err := s.trySale(ctx, id.sale, func(h *handle) (err error) {
 			if h.incarnation == id.incarnation && id.segment < len(h.segments) {
 				order, err = f(h.segments[id.segment], id.token)
 				return err
 			}
 			// The handle may be out of date, or Redis may have gone back to an earlier sale.
-			if _, err = h.home().checkedTally(ctx); err == nil {
+			if _, err = h.home().checkedSummary(ctx); err == nil {
 				err = h.home().flush(ctx)
 			}
 			if err == nil {
@@ -121,7 +121,7 @@ func (s *Shop) withOrder(
 // deletedOrder reads or amends an order whose sale is in the database alone.
 func (s *Shop) deletedOrder(ctx context.Context, id orderID, amend func(Order) (Order, error)) (order Order, err error) {
 	unknown := fmt.Errorf("%w: %q", ErrUnknownOrder, id.String())
-	if !s.guarded() {
+	if !s.hasDatabase() {
 		return Order{}, unknown
 	}
 	ctx, cancel := context.WithTimeout(ctx, databaseWait)
@@ -172,9 +172,9 @@ func (g *segment) move(ctx context.Context, token, verb, argument string) (resul
 	if err = m.err; err == nil {
 		err = m.commit.wait(ctx)
 	}
-	if err == nil && m.mayBeWronglyRefused() && g.awaitsDatabase() && !g.shop.guarded() {
+	if err == nil && m.mayBeWronglyRefused() && g.awaitsDatabase() && !g.shop.hasDatabase() {
 		_, err = g.probe(ctx)
-	} else if err == nil && m.commit == nil && m.needsLease {
+	} else if err == nil && m.commit == nil {
 		err = g.awaitReadLease(ctx, m.source)
 	}
 	if err != nil {
@@ -185,11 +185,12 @@ func (g *segment) move(ctx context.Context, token, verb, argument string) (resul
 	}
 	result.code = m.code
 	if result.order, result.details, err = g.decodeOrder(token, m.record); verb != "revive" && !result.order.State.TakesStock() {
-		g.handle.scarcity.Store(nil)
+		g.handle.shortage.Store(nil)
 	}
 	return result, err
 }
 
+// move is a request on its way through the lane, and then its answer.
 type move struct {
 	segment               *segment
 	token, verb, argument string
@@ -197,10 +198,8 @@ type move struct {
 	record string
 	code   int64
 	commit *commitWait
+	source source
 	err    error
-
-	source     source
-	needsLease bool
 }
 
 func (m *move) Route() string { return m.segment.route }
@@ -248,7 +247,7 @@ func (c moveCodec) Decode(moves []*move, result redisio.Result) {
 	for i, m := range moves {
 		m.record, _ = reply[2*i].(string)
 		m.code, _ = reply[2*i+1].(int64)
-		m.source, m.needsLease = a.source, !c.replicated
+		m.source = a.source
 		if m.commit = shared; m.mayBeWronglyRefused() && !c.replicated {
 			if compared == nil {
 				compared = g.awaitComparison(a.head)

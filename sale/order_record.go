@@ -16,7 +16,7 @@ import (
 const (
 	restockFieldPrefix = "+"
 	settingsField      = "=" // only in the log
-	ticketPrefix       = "x" // see buy.lua
+	permitPrefix       = "x" // see buy.lua
 )
 
 // stateOf returns the state that a record abbreviates as letter, or "".
@@ -117,7 +117,7 @@ func detailsOf(call string, refunds []Refund) string {
 	return call + ";" + base64.RawURLEncoding.EncodeToString(text)
 }
 
-func callOf(details string) string {
+func callIDOf(details string) string {
 	call, _, _ := strings.Cut(details, ";")
 	return call
 }
@@ -135,7 +135,7 @@ func (g *segment) recordOf(o Order) string {
 func (g *segment) decodeOrder(token, record string) (order Order, details string, err error) {
 	letter, rest, _ := strings.Cut(record, ",")
 	state := stateOf(letter)
-	valid := state != "" && isWord(token, tokenLength)
+	valid := state != "" && isBase64URL(token, tokenLength)
 	var times [3]int64
 	for i := range times {
 		var text string

@@ -66,12 +66,12 @@ func (g *segment) refund(ctx context.Context, token, verb string, apply func(Ord
 	if refund.WriteOff {
 		destination = "writtenOff"
 	}
-	record, err := run[string](ctx, g, refundScript, token, m.details, detailsOf(callOf(m.details), after.Refunds),
+	record, err := run[string](ctx, g, refundScript, token, m.details, detailsOf(callIDOf(m.details), after.Refunds),
 		string(after.State[:1]), string(g.items.appendAmount(nil, refund.Quantity, refund.Items)), destination)
 	if err != nil || record == "" {
 		return Order{}, cmp.Or(err, errAgain)
 	}
-	g.handle.scarcity.Store(nil)
+	g.handle.shortage.Store(nil)
 	after, _, err = g.decodeOrder(token, record)
 	return after, err
 }

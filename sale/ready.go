@@ -1,7 +1,6 @@
 package sale
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,14 +37,15 @@ func (s *Shop) Ready(ctx context.Context) error {
 	for _, known := range s.handles.Range {
 		for _, g := range known.(*handle).segments {
 			// Once traffic is turned away, no purchase would find out that the stall is over.
-			if outage == nil && g.stalled.Load() {
-				err := s.trySale(ctx, g.sale, func(h *handle) error {
-					_, err := h.segments[g.index%len(h.segments)].probe(ctx)
-					return err
-				})
-				if errors.Is(err, ErrUnavailable) {
-					outage = cmp.Or(outage, err)
-				}
+			if outage != nil || !g.stalled.Load() {
+				continue
+			}
+			err := s.trySale(ctx, g.sale, func(h *handle) error {
+				_, err := h.segments[g.index%len(h.segments)].probe(ctx)
+				return err
+			})
+			if errors.Is(err, ErrUnavailable) {
+				outage = err
 			}
 		}
 	}
@@ -54,7 +54,7 @@ func (s *Shop) Ready(ctx context.Context) error {
 
 // pingDatabase fails if the database does not answer, and the shop cannot sell without it.
 func (s *Shop) pingDatabase(ctx context.Context) error {
-	if !s.guarded() || s.trusting {
+	if !s.hasDatabase() || s.trusting {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, longestWait)

@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"time"
-
-	"github.com/holdfast-lock/holdfast/store"
 )
 
 // loading puts a sale into Redis. It is the one way in: for a new sale, for one in
@@ -17,16 +15,17 @@ import (
 //
 //  1. Stop the segments, by giving them a new epoch and the stage "loading".
 //  2. Give the database that epoch, so that no batch from before can be committed later.
-//  3. Store what Redis has and the database lacks, from those segments that can be believed.
-//  4. Write the segments afresh from the result, and start them, the home last.
+//  3. Store what Redis has and the database lacks, from the segments that have not gone back in time.
+//  4. Write the segments afresh from the result. Once the read leases from before step 2 have
+//     run out, start them, the home last.
 //
 // Without a database, steps 2 and 3 only read the orders that Redis has.
 type loading struct {
 	shop      *Shop
 	id, epoch string
-	before    tallies // of each segment, as it was before step 4
-	loaded    int64   // orders
-	repair    bool    // an operator has asked for the sale to be stored in this database
+	before    summaries // of each segment, as it was before step 4
+	loaded    int64     // orders
+	repair    bool      // an operator has asked for the sale to be stored in this database
 }
 
 const (
@@ -37,7 +36,7 @@ const (
 )
 
 func (s *Shop) newLoading(id string) *loading {
-	return &loading{shop: s, id: id, epoch: randomWord(markLength)}
+	return &loading{shop: s, id: id, epoch: randomID(markLength)}
 }
 
 // load loads a sale, unless its home's epoch is no longer the one seen. If there is no such
@@ -54,15 +53,24 @@ func (l *loading) run(ctx context.Context, seen string, c *creation) error {
 	s := l.shop
 	ctx, cancel := context.WithTimeout(ctx, longestLoad)
 	defer cancel()
-	if err := l.read(ctx, 1); err != nil || l.before[0].epoch != seen {
-		return cmp.Or(err, errAgain)
+	// All segments are read before any is stopped. A process that wakes from a long pause then
+	// finds that none has the epoch that it saw, and cannot stop a sale that another has started.
+	read := func(segments int) error {
+		err := l.read(ctx, segments)
+		if err == nil && l.before[0].epoch != seen {
+			return errAgain
+		}
+		return err
+	}
+	if err := read(1); err != nil {
+		return err
 	}
 	target, isNew, err := l.choose(ctx, c)
 	if errors.Is(err, ErrUnknownSale) {
 		s.forget(l.id)
 		if l.before[0].keys > 0 { // Redis has brought back a sale that was deleted
-			if err = l.read(ctx, cmp.Or(l.before[0].settings.Segments, MaxSegments)); err == nil {
-				err = l.beginAndRemove(ctx, seen)
+			if err = read(cmp.Or(l.before[0].settings.Segments, MaxSegments)); err == nil {
+				err = l.removeAll(ctx)
 			}
 			return orAgain(err)
 		}
@@ -70,14 +78,12 @@ func (l *loading) run(ctx context.Context, seen string, c *creation) error {
 	if err != nil {
 		return err
 	}
-	// All are read before any is stopped. A process that wakes from a long pause then finds
-	// that none has the epoch that it saw, and cannot stop a sale that another has started.
 	if segments := max(target.Segments, l.before[0].settings.Segments); segments > 1 {
-		if err := l.read(ctx, segments); err != nil || l.before[0].epoch != seen {
-			return cmp.Or(err, errAgain)
+		if err := read(segments); err != nil {
+			return err
 		}
 	}
-	if !s.guarded() {
+	if !s.hasDatabase() {
 		if err := l.checkWhole(target, isNew); err != nil {
 			return err
 		}
@@ -140,108 +146,11 @@ func (l *loading) cause(target Settings) string {
 }
 
 func (l *loading) read(ctx context.Context, segments int) error {
-	l.before = make(tallies, segments)
-	return each(l.before, func(i int, _ *tally) (err error) {
-		l.before[i], err = l.shop.segment(l.id, i, "").tally(ctx)
+	l.before = make(summaries, segments)
+	return each(l.before, func(i int, _ *summary) (err error) {
+		l.before[i], err = l.shop.segment(l.id, i, "").summary(ctx)
 		return err
 	})
-}
-
-// errOtherDatabase keeps a process with a mistyped address from splitting a sale's orders between two databases.
-var errOtherDatabase = store.Unavailable(errors.New("sale: the sale has a database, but this one has never had it; " +
-	"check the address, or if this one replaces it, repair the sale"))
-
-// choose returns the sale that has the id: the database's, or else Redis's, or else a new one.
-func (l *loading) choose(ctx context.Context, c *creation) (target Settings, isNew bool, err error) {
-	s, home := l.shop, l.before[0]
-	if home.database && !s.guarded() {
-		s.recovering.Store(l.id, nil)
-		return target, false, errNeedsWorker
-	}
-	stored, err := s.findStored(ctx, l.id)
-	if err != nil {
-		return target, false, err
-	}
-	inRedis := home.settings.Incarnation
-	known := slices.ContainsFunc(stored, func(sale StoredSale) bool { return sale.Incarnation == inRedis })
-	switch live := firstLive(stored); {
-	case home.stored.Index >= 0 && !known && !l.repair:
-		return target, false, errOtherDatabase
-	case live != nil && cmp.Or(live.Prefix, s.policy.Prefix) == s.policy.Prefix:
-		return live.Settings, false, nil
-	case live != nil && (c != nil || inRedis != ""):
-		return target, false, fmt.Errorf("%w in the database, under the Redis prefix %q", ErrExists, live.Prefix)
-	case inRedis != "":
-		if was := home.stageBeforeLoading(); known || was.gone() || was == "deleting" { // the last is of format 1
-			return target, false, unknownSale(l.id)
-		}
-		return home.settings, false, nil
-	case home.keys > 0 && home.stage != stageLoading:
-		return target, false, ErrDamaged
-	case c == nil:
-		return target, false, unknownSale(l.id)
-	}
-	target, err = c.settings(home.now, stored)
-	return target, true, err
-}
-
-// findStored returns the sales that have had an id, if the shop has a database.
-func (s *Shop) findStored(ctx context.Context, id string) ([]StoredSale, error) {
-	if !s.guarded() {
-		return nil, nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, databaseWait)
-	defer cancel()
-	stored, err := s.database().Find(ctx, id)
-	for i := range stored {
-		if err == nil && stored[i].Stage == "" {
-			err = s.takeOverDeletion(ctx, &stored[i].Settings)
-		}
-	}
-	return stored, err
-}
-
-// takeOverDeletion tells the database of a deletion that was made in format 1 without it.
-func (s *Shop) takeOverDeletion(ctx context.Context, sale *Settings) error {
-	if deleted, err := replyOf[int64](s.onSet(ctx, deletionsKey, "SISMEMBER", member(sale.Info))); deleted == 0 {
-		return err
-	}
-	sale.Stage = StageDiscarded
-	if _, err := s.database().Store(ctx, &Commit{Sale: sale.Info, Changes: []Event{{Sale: sale.ID, Change: sale}}}); err != nil {
-		return err
-	}
-	_, err := replyOf[int64](s.onSet(ctx, deletionsKey, "SREM", member(sale.Info)))
-	return err
-}
-
-func firstLive(stored []StoredSale) *StoredSale {
-	if i := slices.IndexFunc(stored, func(sale StoredSale) bool { return !sale.Stage.gone() }); i >= 0 {
-		return &stored[i]
-	}
-	return nil
-}
-
-// neverOpened reports whether the sale's creation is all that was cut short.
-func (l *loading) neverOpened() bool {
-	was := l.before[0].stageBeforeLoading()
-	return was == stageAbsent && l.before[0].settings.Incarnation != "" || was == "creating" // of format 1
-}
-
-// checkWhole makes sure, where there is no database, that loading would lose nothing and
-// would not fill a lost segment with stock again.
-func (l *loading) checkWhole(target Settings, isNew bool) error {
-	home := l.before[0]
-	for _, t := range l.before {
-		ours := t.settings.Incarnation == target.Incarnation
-		switch {
-		case (isNew || l.neverOpened()) && (t.keys == 0 || ours):
-		case isNew:
-			return fmt.Errorf("%w: segments of an earlier sale with this id remain", ErrDamaged)
-		case !ours || !t.whole() || home.stageBeforeLoading() == "restoring" || home.format == "2" && home.stage != stageLoading:
-			return ErrDamaged
-		}
-	}
-	return nil
 }
 
 // step runs one of load.lua's on a segment that has the new epoch.
@@ -253,12 +162,12 @@ func (l *loading) step(ctx context.Context, index int, replicated bool, args ...
 // begin stops the segments. The home goes first, and decides between processes that race.
 // The settings of a new sale go with it, so that another process can finish its creation.
 func (l *loading) begin(ctx context.Context, created *Settings) error {
-	stop := func(i int, t *tally) error {
+	stop := func(i int, t *summary) error {
 		args := []any{"begin", l.epoch, 0}
 		if i == 0 {
 			args[2] = loadLease.Milliseconds()
 		}
-		if l.shop.guarded() {
+		if l.shop.hasDatabase() {
 			args = append(args, "database", "1")
 		}
 		if created != nil {
@@ -270,13 +179,11 @@ func (l *loading) begin(ctx context.Context, created *Settings) error {
 	if err := stop(0, l.before[0]); err != nil {
 		return err
 	}
-	return each(l.before[1:], func(i int, t *tally) error { return stop(i+1, t) })
+	return each(l.before[1:], func(i int, t *summary) error { return stop(i+1, t) })
 }
 
-func (l *loading) beginAndRemove(ctx context.Context, seen string) error {
-	if l.before[0].epoch != seen {
-		return errStale
-	}
+// removeAll deletes the segments that were read, unless another process has loaded one since.
+func (l *loading) removeAll(ctx context.Context) error {
 	if err := l.begin(ctx, nil); err != nil {
 		return err
 	}
@@ -323,11 +230,11 @@ func (l *loading) replace(ctx context.Context, target Settings, isNew bool) (err
 		if err := l.read(ctx, len(l.before)); err != nil {
 			return err
 		}
-		if slices.ContainsFunc(l.before, func(t *tally) bool { return t.epoch != l.epoch }) {
+		if slices.ContainsFunc(l.before, func(t *summary) bool { return t.epoch != l.epoch }) {
 			return errAgain
 		}
 	}
-	h := l.shop.newHandle(target, l.epoch, l.shop.guarded())
+	h := l.shop.newHandle(target, l.epoch, l.shop.hasDatabase())
 	plan, err := l.reconcile(ctx, h, isNew)
 	if old := l.before[0].settings.Incarnation; err == nil && old != "" && old != target.Incarnation {
 		err = l.removeFrom(ctx, len(h.segments))

@@ -29,7 +29,7 @@ func (g *segment) readContents(ctx context.Context) (c contents, err error) {
 			c.restocks = append(c.restocks, restock)
 		} else if order, _, err := g.decodeOrder(field, record); err == nil {
 			c.orders = append(c.orders, order)
-		} else if !strings.HasPrefix(record, ticketPrefix) {
+		} else if !strings.HasPrefix(record, permitPrefix) {
 			c.unreadable = append(c.unreadable, err)
 		}
 	})
@@ -137,7 +137,7 @@ func (h *handle) imageOf(c contents) (*image, error) {
 func (h *handle) checkBelongs(o *Order) error {
 	token, found := strings.CutPrefix(o.ID, h.segmentOf(o.Buyer).idPrefix)
 	switch {
-	case !found || !isWord(token, tokenLength):
+	case !found || !isBase64URL(token, tokenLength):
 		return invalid("its id does not fit the sale and the buyer")
 	case o.State == "" || stateOf(string(o.State[:1])) != o.State:
 		return invalid("%q is not a state", o.State)

@@ -44,7 +44,7 @@ func (l *loading) reconcile(ctx context.Context, h *handle, isNew bool) (plan lo
 			return plan, err
 		}
 	}
-	inRedis, believed, err := l.readBelieved(ctx, h, claim.Logs)
+	inRedis, consistent, err := l.readConsistent(ctx, h, claim.Logs)
 	if err != nil {
 		return plan, err
 	}
@@ -60,7 +60,7 @@ func (l *loading) reconcile(ctx context.Context, h *handle, isNew bool) (plan lo
 		return plan, err
 	}
 	l.loaded = int64(len(merged.orders))
-	plan.settings = l.settle(ctx, claim, believed, plan.image, len(news) > 0)
+	plan.settings = l.chooseSettings(ctx, claim, consistent, plan.image, len(news) > 0)
 	if !h.database {
 		return plan, nil
 	}
@@ -84,28 +84,28 @@ func (l *loading) onlyStoredWasReported(claim Claim) bool {
 	return !claim.New && !l.shop.trusting
 }
 
-// readBelieved reads the segments whose past includes all that the database has of them.
+// readConsistent reads the segments whose past includes all that the database has of them.
 // Any other has gone back in time, so what it has done since rests on nothing, and no
 // buyer was told yes for it.
-func (l *loading) readBelieved(ctx context.Context, h *handle, stored []Position) (all contents, believed []bool, err error) {
-	believed = make([]bool, len(h.segments))
+func (l *loading) readConsistent(ctx context.Context, h *handle, stored []Position) (all contents, consistent []bool, err error) {
+	consistent = make([]bool, len(h.segments))
 	for i, g := range h.segments {
 		t, last := l.before[i], stored[i]
 		switch {
 		case !t.whole() || t.settings.Incarnation != h.incarnation:
 		// The database has never had this log, or has itself lost part of it.
 		case t.stored.Index < 0 || last.Index == 0 || last.Index < t.stored.Index:
-			believed[i] = true
+			consistent[i] = true
 		case last.Index == t.stored.Index:
-			believed[i] = last.Mark == t.stored.Mark
+			consistent[i] = last.Mark == t.stored.Mark
 		default:
 			mark, err := textsOf(replyOf[[]any](g.send(ctx, false, scanScript, "marks", last.Index)))
 			if err != nil {
 				return all, nil, err
 			}
-			believed[i] = slices.Equal(mark, []string{last.Mark})
+			consistent[i] = slices.Equal(mark, []string{last.Mark})
 		}
-		if !believed[i] {
+		if !consistent[i] {
 			continue
 		}
 		c, err := g.readContents(ctx)
@@ -117,33 +117,33 @@ func (l *loading) readBelieved(ctx context.Context, h *handle, stored []Position
 		}
 		all.orders, all.restocks = append(all.orders, c.orders...), append(all.restocks, c.restocks...)
 	}
-	return all, believed, nil
+	return all, consistent, nil
 }
 
-// settle returns the settings to go on with. The sale is halted unless its orders are all known.
-func (l *loading) settle(ctx context.Context, claim Claim, believed []bool, image *image, hasNews bool) Settings {
+// chooseSettings returns the settings to go on with. The sale is halted unless its orders are all known.
+func (l *loading) chooseSettings(ctx context.Context, claim Claim, consistent []bool, image *image, hasNews bool) Settings {
 	settings := claim.Settings
-	if home := l.before[0].settings; believed[0] && home.Revision >= settings.Revision {
+	if home := l.before[0].settings; consistent[0] && home.Revision >= settings.Revision {
 		settings = home
 	}
 	before := settings
-	settings.moveTo(cmp.Or(settings.standing(), StageHalted)) // a deletion that was under way starts again
+	settings.moveTo(cmp.Or(settings.unsealedStage(), StageHalted)) // a deletion that was under way starts again
 	settings.Original = cmp.Or(settings.Original, settings.fingerprint())
 
-	var doubt string
+	var haltCause string
 	switch {
-	case (claim.New || claim.Stage == "") && slices.Contains(believed, false) && !l.neverOpened():
-		doubt = "Redis has lost orders that the database may never have had"
+	case (claim.New || claim.Stage == "") && slices.Contains(consistent, false) && !l.neverOpened():
+		haltCause = "Redis has lost orders that the database may never have had"
 	case l.restartedWithoutDatabase(ctx):
-		doubt = "Redis restarted before the sale had a database"
+		haltCause = "Redis restarted before the sale had a database"
 	case image.taken() < claim.Taken && !hasNews:
-		doubt = "the database counts more units than its orders take, so some of its rows are missing"
+		haltCause = "the database counts more units than its orders take, so some of its rows are missing"
 	case image.free() < 0:
-		doubt = "its orders take more units than it has"
+		haltCause = "its orders take more units than it has"
 	}
-	if doubt != "" && settings.Stage != StageEnded && !settings.Stage.gone() {
+	if haltCause != "" && settings.Stage != StageEnded && !settings.Stage.gone() {
 		settings.Stage = StageHalted
-		l.shop.logger.ErrorContext(ctx, "sale: halted; check the orders, then resume it", "sale", l.id, "because", doubt)
+		l.shop.logger.ErrorContext(ctx, "sale: halted; check the orders, then resume it", "sale", l.id, "because", haltCause)
 	}
 	if settings.encode() != before.encode() {
 		settings.Revision++
@@ -187,7 +187,7 @@ func (l *loading) saveReplaced(ctx context.Context, h *handle) error {
 		return nil
 	}
 	other := l.shop.newHandle(home.settings, l.epoch, false)
-	inRedis, _, err := l.readBelieved(ctx, other, make([]Position, len(other.segments)))
+	inRedis, _, err := l.readConsistent(ctx, other, make([]Position, len(other.segments)))
 	if err != nil || len(inRedis.orders) == 0 {
 		return err
 	}

@@ -24,7 +24,7 @@ func (h *handle) checkServers(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, databaseWait)
 	defer cancel()
 	err := each(h.segments, func(_ int, g *segment) error {
-		if !g.doubted.Swap(false) {
+		if !g.unchecked.Swap(false) {
 			return nil
 		}
 		return g.checkNewServer(ctx)
@@ -44,7 +44,7 @@ func (g *segment) checkNewServer(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	t, err := g.currentTally(ctx)
+	t, err := g.currentSummary(ctx)
 	if err != nil || t.server == server {
 		return err // another process has checked it
 	}
@@ -75,8 +75,8 @@ func (g *segment) checkNewServer(ctx context.Context) error {
 }
 
 func (h *handle) halt(ctx context.Context) error {
-	home, err := h.home().currentTally(ctx)
-	if err != nil || home.settings.standing() == StageEnded || home.stage.gone() {
+	home, err := h.home().currentSummary(ctx)
+	if err != nil || home.settings.unsealedStage() == StageEnded || home.stage.gone() {
 		return err
 	}
 	_, err = h.revise(ctx, home.settings, func(s *Settings) error { s.moveTo(StageHalted); return nil })
@@ -90,10 +90,10 @@ func (h *handle) halt(ctx context.Context) error {
 // mayHaveLostWrites tells a restart from a promotion, or the move of a Cluster's slot. A
 // replica has every change that was reported, since each waited for it. So has the server
 // that a slot was moved to, and one that syncs every write to disk.
-func (s *Shop) mayHaveLostWrites(ctx context.Context, g *segment, checkedEpoch string) bool {
+func (s *Shop) mayHaveLostWrites(ctx context.Context, g *segment, checkedID string) bool {
 	reply, _ := s.redis.Do(ctx, g.keys[0], "info", "all") // a server that does not say may have
 	info, _ := reply.(string)
-	if process := trust.ParseInfo(info).RunID; process != "" && strings.Contains(checkedEpoch, process) {
+	if process := trust.ParseInfo(info).RunID; process != "" && strings.Contains(checkedID, process) {
 		return false // only its replication id has changed
 	}
 	// Redis 6 does not count these bytes, but there only a promotion sets the second offset.

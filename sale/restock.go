@@ -37,11 +37,11 @@ func (s *Shop) AdjustStock(ctx context.Context, id string, change Restock) error
 }
 
 func (h *handle) adjustStock(ctx context.Context, change Restock) error {
-	defer h.scarcity.Store(nil)
+	defer h.shortage.Store(nil)
 	field, record := restockFieldPrefix+change.Key, h.items.restockRecord(change)
 	var applied string
 	enough, err := h.gatherUnits(ctx, h.home(), -change.Units, func() (short bool, err error) {
-		home, err := h.home().checkedTally(ctx)
+		home, err := h.home().checkedSummary(ctx)
 		if err != nil {
 			return false, err
 		}
@@ -49,7 +49,8 @@ func (h *handle) adjustStock(ctx context.Context, change Restock) error {
 		if err := h.items.check(change.Item); err != nil {
 			return false, err
 		}
-		if applied, err = run[string](ctx, h.home(), restockScript, field, record, int64(MaxUnits), home.refusedRestocks); applied == "again" {
+		applied, err = runUnderLease[string](ctx, h.home(), restockScript, field, record, int64(MaxUnits), home.refusedRestocks)
+		if applied == "again" {
 			err = errAgain
 		}
 		return applied == "short", err

@@ -14,7 +14,7 @@ import (
 	"github.com/holdfast-lock/holdfast/store"
 )
 
-// errAgain asks persist for another attempt, because work was done that the
+// errAgain asks [Shop.retry] for another attempt, because work was done that the
 // answer depends on. It is no sign of an outage.
 var errAgain = errors.New("sale: try again")
 
@@ -22,9 +22,9 @@ var errAgain = errors.New("sale: try again")
 // without it. The next attempt finds out how they ended.
 const longestWait = 2 * time.Second
 
-// persist repeats attempt until it has an answer, or an outage outlasts the
+// retry repeats attempt until it has an answer, or an outage outlasts the
 // shop's patience, or ctx ends.
-func (s *Shop) persist(ctx context.Context, attempt func() error) error {
+func (s *Shop) retry(ctx context.Context, attempt func() error) error {
 	var outage error
 	var giveUp time.Time
 	// An attempt that failed in an outage may have taken effect.

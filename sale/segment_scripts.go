@@ -2,6 +2,8 @@ package sale
 
 import (
 	"embed"
+	"regexp"
+	"slices"
 
 	"github.com/holdfast-lock/holdfast/internal/redis/redisio"
 )
@@ -10,39 +12,43 @@ import (
 var luaFiles embed.FS
 
 var (
-	buyScript      = segmentScript("orders", "buy")
-	moveScript     = segmentScript("orders", "move")
-	refundScript   = segmentScript("orders", "refund")
-	listScript     = segmentScript("orders", "list")
-	restockScript  = segmentScript("orders", "restock")
-	tallyScript    = segmentScript("orders", "tally")
-	debitScript    = segmentScript("debit")
-	creditScript   = segmentScript("credit")
-	settingsScript = segmentScript("settings")
-	serverScript   = segmentScript("server")
-	storeScript    = segmentScript("trim", "store")
-	scanScript     = segmentScript("scan")
-	loadScript     = segmentScript("load")
-	removeScript   = segmentScript("remove")
-	readScript     = segmentScript("orders", "group", "read")
-	settleScript   = segmentScript("trim", "group", "settle")
-	regroupScript  = segmentScript("group", "regroup")
-	catalogScript  = joinScript("catalog")
+	buyScript         = newScript("buy")
+	moveScript        = newScript("move")
+	refundScript      = newScript("refund")
+	listScript        = newScript("list")
+	restockScript     = newScript("restock")
+	summaryScript     = newScript("summary")
+	debitScript       = newScript("debit")
+	creditScript      = newScript("credit")
+	settingsScript    = newScript("settings")
+	serverScript      = newScript("server")
+	storeScript       = newScript("store")
+	scanScript        = newScript("scan")
+	loadScript        = newScript("load")
+	removeScript      = newScript("remove")
+	readScript        = newScript("read")
+	acknowledgeScript = newScript("acknowledge")
+	changeGroupScript = newScript("change_group")
+	catalogScript     = newScript("catalog")
 )
 
-// segmentScript puts the life cycle and the segment's layout before the named files.
-func segmentScript(names ...string) *redisio.Script {
-	return joinScript(append([]string{"lifecycle", "segment"}, names...)...)
-}
+// luaImport is a line of a file's header that says which names it takes from another file.
+var luaImport = regexp.MustCompile(`-- From (\w+)\.lua:`)
 
-func joinScript(names ...string) *redisio.Script {
-	parts := make([]string, len(names))
-	for i, name := range names {
-		source, err := luaFiles.ReadFile("lua/" + name + ".lua")
-		if err != nil {
-			panic(err)
-		}
-		parts[i] = string(source)
+// newScript puts before a file those that it imports, since Redis has no require.
+func newScript(name string) *redisio.Script { return redisio.NewScript(appendLua(nil, name)...) }
+
+func appendLua(sources []string, name string) []string {
+	file, err := luaFiles.ReadFile("lua/" + name + ".lua")
+	if err != nil {
+		panic(err)
 	}
-	return redisio.NewScript(parts...)
+	source := string(file)
+	if slices.Contains(sources, source) {
+		return sources
+	}
+	for _, imported := range luaImport.FindAllStringSubmatch(source, -1) {
+		sources = appendLua(sources, imported[1])
+	}
+	return append(sources, source)
 }

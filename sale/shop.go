@@ -21,7 +21,7 @@ type Shop struct {
 	redis     *redisio.Deployment
 	purchases lanes[*purchase]
 	moves     lanes[*move]
-	tallies   *redisio.Lane[*tallyRequest]
+	summaries *redisio.Lane[*summaryRequest]
 	archive   atomic.Pointer[Archive]
 
 	handles    sync.Map // *handle by sale id; scripts detect one that is out of date
@@ -69,7 +69,7 @@ func New(client redis.UniversalClient, options ...Option) *Shop {
 	s.purchases.direct = redisio.NewLane(s.redis, purchaseCodec{}, false, onBatch)
 	s.moves.replicated = redisio.NewLane(s.redis, moveCodec{replicated: true}, true, unobserved)
 	s.moves.direct = redisio.NewLane(s.redis, moveCodec{}, false, unobserved)
-	s.tallies = redisio.NewLane(s.redis, tallyCodec{}, false, unobserved)
+	s.summaries = redisio.NewLane(s.redis, summaryCodec{}, false, unobserved)
 	return s
 }
 
@@ -80,7 +80,7 @@ func (s *Shop) Close() error {
 	s.tasksMu.Unlock()
 	s.purchases.close()
 	s.moves.close()
-	s.tallies.Close()
+	s.summaries.Close()
 	s.tasks.Wait()
 	return s.redis.Close()
 }

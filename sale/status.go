@@ -55,7 +55,7 @@ type ItemStatus struct {
 func (s *Shop) Status(ctx context.Context, id string) (status Status, err error) {
 	const waitForRecovery = time.Second
 	start := time.Now()
-	err = s.persist(ctx, func() (err error) {
+	err = s.retry(ctx, func() (err error) {
 		status, err = s.tryStatus(ctx, id)
 		if errors.Is(err, ErrRecovering) && time.Since(start) >= min(waitForRecovery, s.patience) {
 			status, err = Status{Info: Info{Spec: Spec{ID: id}}, Phase: Recovering}, nil
@@ -73,7 +73,7 @@ func (s *Shop) tryStatus(ctx context.Context, id string) (status Status, err err
 			return Status{}, err
 		}
 		if len(h.segments) == 1 && h.home().checkServer(home.server, home.presentServer) == nil {
-			return tallies{home}.status(), nil
+			return summaries{home}.status(), nil
 		}
 	}
 	err = s.trySale(ctx, id, func(h *handle) (err error) {
@@ -84,11 +84,11 @@ func (s *Shop) tryStatus(ctx context.Context, id string) (status Status, err err
 }
 
 func (s *Shop) status(ctx context.Context, h *handle) (Status, error) {
-	all, err := h.tallyAll(ctx)
+	all, err := h.allSummaries(ctx)
 	// A unit can be seen both before it returns to one segment and after another sells it.
 	for returned := int64(-1); err == nil && all.free() < 0 && all.returned() != returned; {
 		returned = all.returned()
-		all, err = h.tallyAll(ctx)
+		all, err = h.allSummaries(ctx)
 	}
 	if err == nil {
 		err = h.catchUpSettings(ctx, all)
@@ -124,7 +124,7 @@ func (s *Shop) Statuses(ctx context.Context, ids ...string) (results []StatusRes
 	return slices.DeleteFunc(results, func(r StatusResult) bool { return listed && errors.Is(r.Err, ErrUnknownSale) }), nil
 }
 
-func (all tallies) status() Status {
+func (all summaries) status() Status {
 	home := all[0]
 	status := Status{
 		Info: home.settings.Info, Phase: all.phase(), Database: home.database, Groups: map[string]int64{},
@@ -152,8 +152,8 @@ func (all tallies) status() Status {
 	return status
 }
 
-func (all tallies) backlog(group string) int64 {
-	return all.sum(func(t *tally) int64 {
+func (all summaries) backlog(group string) int64 {
+	return all.sum(func(t *summary) int64 {
 		if backlog, joined := t.backlogs[group]; joined {
 			return backlog
 		}
@@ -161,13 +161,13 @@ func (all tallies) backlog(group string) int64 {
 	})
 }
 
-func (all tallies) phase() Phase {
+func (all summaries) phase() Phase {
 	switch s, now := &all[0].settings, all[0].now; {
-	case s.standing() == StageEnded || !s.Closes.IsZero() && !now.Before(s.Closes):
+	case s.unsealedStage() == StageEnded || !s.Closes.IsZero() && !now.Before(s.Closes):
 		return Ended
-	case s.standing() == StageHalted:
+	case s.unsealedStage() == StageHalted:
 		return Halted
-	case s.standing() == StagePaused:
+	case s.unsealedStage() == StagePaused:
 		return Paused
 	case now.Before(s.Opens):
 		return Scheduled

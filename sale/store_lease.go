@@ -27,6 +27,8 @@ type readLease struct {
 type source struct {
 	server string
 	sent   time.Time
+	// replicated is set if the answer has waited for the replicas. None of them had been promoted then.
+	replicated bool
 }
 
 // left returns how much of the lease remained when the answer was asked for. It is negative if none did.
@@ -47,6 +49,9 @@ func outwaitReadLeases(ctx context.Context, fenced time.Time) error {
 
 // awaitReadLease returns nil if an answer that waited for no commit can be passed on.
 func (g *segment) awaitReadLease(ctx context.Context, answer source) error {
+	if answer.replicated {
+		return nil
+	}
 	// The first renewal that the answer waits for may have begun too early for it.
 	for range 3 {
 		left := g.readLease.Load().left(answer)
@@ -74,7 +79,7 @@ func (g *segment) renewReadLease(ctx context.Context) error {
 		return err
 	}
 	// Without the database, refusals go on only where there is no replica that could have been promoted.
-	result := g.send(ctx, true, tallyScript)
+	result := g.send(ctx, true, summaryScript)
 	if result.Err != nil || result.Replicated {
 		return err
 	}
@@ -84,7 +89,7 @@ func (g *segment) renewReadLease(ctx context.Context) error {
 
 // compareWithDatabase starts a read lease, unless the database has entries that the segment lacks.
 func (g *segment) compareWithDatabase(ctx context.Context) error {
-	if g.shop.guarded() {
+	if g.shop.hasDatabase() {
 		return g.flush(ctx) // the log's writer starts one whenever it has seen the two agree
 	}
 	probed, err := g.probe(ctx)

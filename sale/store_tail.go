@@ -33,7 +33,7 @@ func (t logTail) has(p Position) bool {
 	return i >= 0 && i < int64(len(t.entries)) && t.entries[i].Position == p
 }
 
-// decodeTail reads a tail as segment.lua describes it. It stops at a gap.
+// decodeTail reads a tail as log.lua describes it. It stops at a gap.
 func (g *segment) decodeTail(reply any) (logTail, error) {
 	texts, err := textsOf(as[[]any](reply))
 	if err != nil || len(texts)%5 != 2 {
@@ -77,7 +77,7 @@ type logState struct {
 // readLog tells Redis where the database is, unless latest is nil, and reads what follows.
 func (g *segment) readLog(ctx context.Context, latest *Position, waiting []*commitWait) (logState, error) {
 	latest, most := cmp.Or(latest, &Position{Index: -1}), 0
-	if g.shop.guarded() {
+	if g.shop.hasDatabase() {
 		most = commitSize
 	}
 	args := append(make([]any, 0, 3+2*len(waiting)), latest.Index, latest.Mark, most)

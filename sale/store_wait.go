@@ -45,7 +45,7 @@ func (g *segment) awaitCommit(a answer, replicated bool) *commitWait {
 
 // awaitComparison is awaitCommit that asks the database in any case, if the shop can.
 func (g *segment) awaitComparison(head Position) *commitWait {
-	return g.writer.enqueue(&commitWait{head: head, compare: g.shop.guarded()})
+	return g.writer.enqueue(&commitWait{head: head, compare: g.shop.hasDatabase()})
 }
 
 func finishAll(waits []*commitWait, err error) {
@@ -89,7 +89,7 @@ func (g *segment) flush(ctx context.Context) error {
 	if !g.handle.database {
 		return nil
 	}
-	t, err := g.checkedTally(ctx)
+	t, err := g.checkedSummary(ctx)
 	if err != nil {
 		return err
 	}

@@ -15,7 +15,7 @@ func (s *Shop) Work(ctx context.Context, options ...ConsumeOption) error {
 	if err != nil {
 		return err
 	}
-	if !s.guarded() {
+	if !s.hasDatabase() {
 		return ErrNoDatabase
 	}
 	// The delay keeps workers out of the way of a live sale, whose buyers store their own orders.
@@ -25,8 +25,8 @@ func (s *Shop) Work(ctx context.Context, options ...ConsumeOption) error {
 
 // storeLogs is a worker's visit to a sale.
 func (s *Shop) storeLogs(ctx context.Context, id string) (v visit, err error) {
-	err = s.tryPromptly(ctx, id, func(h *handle) error {
-		all, unread := h.tallyAll(ctx)
+	err = s.withSaleOnce(ctx, id, func(h *handle) error {
+		all, unread := h.allSummaries(ctx)
 		// The segments that answer are stored although another is down, since buyers may be waiting.
 		err := each(h.segments, func(i int, g *segment) error {
 			if all[i] == nil {
@@ -61,9 +61,9 @@ func (s *Shop) storeLogs(ctx context.Context, id string) (v visit, err error) {
 	return v, err
 }
 
-// tryPromptly is withSale for a watcher, which has its own way to wait out a failure.
-func (s *Shop) tryPromptly(ctx context.Context, id string, f func(*handle) error) (err error) {
-	interrupted := s.persist(ctx, func() error {
+// withSaleOnce is withSale for a watcher, which has its own way to wait out a failure.
+func (s *Shop) withSaleOnce(ctx context.Context, id string, f func(*handle) error) (err error) {
+	interrupted := s.retry(ctx, func() error {
 		if err = s.trySale(ctx, id, f); errors.Is(err, errAgain) {
 			return err
 		}

@@ -58,7 +58,7 @@ func (w *logWriter) enqueue(c *commitWait) *commitWait {
 	c.done = make(chan struct{})
 	c.timer = time.AfterFunc(longestWait, func() {
 		w.segment.stalled.Store(true)
-		if s.guarded() {
+		if s.hasDatabase() {
 			c.finish(errSlowDatabase)
 		} else {
 			c.finish(errNoWorker)
@@ -94,7 +94,7 @@ func (w *logWriter) run() {
 		idle, err := w.step()
 		switch {
 		case err != nil:
-			finishAll(w.waiting, w.explain(err))
+			finishAll(w.waiting, w.handleFailure(err))
 			w.latest = nil
 		case idle:
 			pause = min(pause+time.Millisecond, 10*time.Millisecond)
@@ -134,7 +134,7 @@ func (w *logWriter) step() (idle bool, err error) {
 			unfinished++
 		}
 	}
-	if !g.shop.guarded() {
+	if !g.shop.hasDatabase() {
 		return unfinished == len(w.waiting), nil
 	}
 	if unfinished == 0 {
@@ -212,8 +212,8 @@ func (w *logWriter) commit(ctx context.Context, tail logTail) (stored bool, err 
 	}
 }
 
-// explain deals with the failure of a step, and returns what its callers are to hear.
-func (w *logWriter) explain(err error) error {
+// handleFailure deals with the failure of a step, and returns what its callers are to hear.
+func (w *logWriter) handleFailure(err error) error {
 	g, s := w.segment, w.segment.shop
 	switch {
 	case s.life.Err() != nil:

@@ -163,7 +163,7 @@ func (w *watcher) receive(ctx context.Context, subscription *redis.PubSub) {
 		switch m := message.(type) {
 		case *redis.Message:
 			if len(m.Payload) > 1 {
-				w.heed(ctx, notice{m.Payload[1:], m.Payload[0] == '='})
+				w.onNotice(ctx, notice{m.Payload[1:], m.Payload[0] == '='})
 			}
 		case *redis.Subscription: // notices were missed, and Redis may have restarted
 			w.subscribed.Store(true)
@@ -172,7 +172,7 @@ func (w *watcher) receive(ctx context.Context, subscription *redis.PubSub) {
 	}
 }
 
-func (w *watcher) heed(ctx context.Context, n notice) {
+func (w *watcher) onNotice(ctx context.Context, n notice) {
 	switch {
 	case w.only != nil && !slices.Contains(w.only, n.sale):
 	case n.storesItself:
@@ -191,7 +191,7 @@ func (w *watcher) wake(ctx context.Context, id string, after time.Duration) {
 	if a == nil {
 		a = &alarm{moved: make(chan struct{}, 1)}
 		w.alarms[id] = a
-		w.visitors.Go(func() { w.attend(ctx, id, a) })
+		w.visitors.Go(func() { w.visitWhenDue(ctx, id, a) })
 	}
 	if a.due.IsZero() || due.Before(a.due) {
 		a.due = due
@@ -202,8 +202,8 @@ func (w *watcher) wake(ctx context.Context, id string, after time.Duration) {
 	}
 }
 
-// attend visits one sale whenever its alarm is due, and returns once none is set.
-func (w *watcher) attend(ctx context.Context, id string, a *alarm) {
+// visitWhenDue visits one sale whenever its alarm is due, and returns once none is set.
+func (w *watcher) visitWhenDue(ctx context.Context, id string, a *alarm) {
 	for pause := time.Duration(0); ctx.Err() == nil; {
 		wait, set := w.takeAlarm(id, a)
 		if !set {

@@ -38,7 +38,7 @@ compare every order with its row in SQL. The exit status is 0 only if all agree.
 		}),
 	}))
 	command.Flags().Var((*duration)(&wait), "wait", "how long to let the workers catch up")
-	command.Flags().BoolVar(&repair, "repair", false, "first have the running workers store every order again, after SQL has lost rows")
+	command.Flags().BoolVar(&repair, "repair", false, "first store again the orders that SQL has lost; the sale stands still meanwhile")
 	return command
 }
 

@@ -176,11 +176,11 @@ func newSaleDeleteCommand() *cobra.Command {
 			}
 			err := shop.Delete(command.Context(), args[0])
 			if errors.Is(err, sale.ErrUnsettled) || errors.Is(err, sale.ErrDamaged) {
-				return fmt.Errorf("%w\n--force deletes it anyway, and loses the orders that are not in SQL", err)
+				return fmt.Errorf("%w\n--force deletes it anyway, and loses what no database or consumer has had", err)
 			}
 			return err
 		}),
 	})
-	command.Flags().BoolVar(&force, "force", false, "delete although units are held or orders have not been stored")
+	command.Flags().BoolVar(&force, "force", false, "delete although units are held or a consumer is behind")
 	return command
 }

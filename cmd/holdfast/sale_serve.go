@@ -28,7 +28,7 @@ const (
 )
 
 // lastOrdersWait is how long a stopping service lets its worker catch up. What
-// they do not store stays in Redis for the next worker.
+// it does not store stays in Redis for the next worker.
 const lastOrdersWait = 5 * time.Second
 
 type saleServer struct {

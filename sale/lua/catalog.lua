@@ -1,4 +1,10 @@
--- Runs the set command ARGV[1] on KEYS[1], which lists sales.
+-- Runs a command on a set that lists sales.
+--
+-- KEYS: the set.
+-- ARGV: the command, such as SADD, and what follows its key.
+-- Reply: the command's.
+local set, command = KEYS[1], ARGV[1]
+
 -- A first write that frees memory lets SADD pass on a server that is over maxmemory.
-if ARGV[1] == 'SADD' then redis.pcall('SREM', KEYS[1], '') end
-return redis.call(ARGV[1], KEYS[1], unpack(ARGV, 2))
+if command == 'SADD' then redis.pcall('SREM', set, '') end
+return redis.call(command, set, unpack(ARGV, 2))

@@ -1,16 +1,22 @@
 -- Sends free units to another segment. A repeat may send more, which loses nothing.
---   ARGV[5]  the receiving segment
---   ARGV[6]  the most units to send
--- Answers with all the units ever sent to that segment.
-local field, most = 'sent:' .. ARGV[5], tonumber(ARGV[6])
+--
+-- ARGV: the receiving segment; the most units to send.
+-- Answer: all the units ever sent to that segment.
+--
+-- From segment.lua: STATE, FIRST_ARG, int
+-- From log.lua: appendToLog, run
+local receiver, most = ARGV[FIRST_ARG], tonumber(ARGV[FIRST_ARG + 1])
+local field = 'sent:' .. receiver
 
-return run('trade', function(s)
-  local units = math.max(0, math.min(s.available, most))
+local function debit(segment)
+  local units = math.max(0, math.min(segment.available, most))
   local sent = (redis.call('HGET', STATE, field) or 0) + units
-  s.available = s.available - units
-  redis.call('HSET', STATE, field, int(sent), 'available', int(s.available))
+  segment.available = segment.available - units
+  redis.call('HSET', STATE, field, int(sent), 'available', int(segment.available))
   -- If Redis lost the debit and kept the credit, the units would be sold twice. With an
   -- entry in the log, the database notices that loss.
-  if s.stored then appendToLog(s, 0, '') end
+  if segment.stored then appendToLog(segment, 0, '') end
   return sent
-end)
+end
+
+return run('trade', debit)

@@ -1,5 +1,8 @@
--- What the scripts for consumer groups share. ARGV[5] is the group.
-local GROUP = ARGV[5]
+-- What the scripts for consumer groups share. Their first argument is the group.
+--
+-- From segment.lua: STATE, FIRST_ARG, int
+-- From log.lua: appendToLog
+local GROUP = ARGV[FIRST_ARG]
 -- All workers read under one name. Idle time alone decides a takeover, and dead
 -- workers leave no names behind.
 local CONSUMER = 'holdfast'
@@ -9,7 +12,7 @@ local DONE = 'done:' .. GROUP
 local RESEND = 'resend:' .. GROUP
 
 -- logForGroup appends an entry that other groups skip.
-local function logForGroup(s, n, records)
-  appendToLog(s, n, records, GROUP)
-  if redis.call('HEXISTS', STATE, DONE) == 1 then redis.call('HINCRBY', STATE, DONE, int(-n)) end
+local function logForGroup(segment, count, records)
+  appendToLog(segment, count, records, GROUP)
+  if redis.call('HEXISTS', STATE, DONE) == 1 then redis.call('HINCRBY', STATE, DONE, int(-count)) end
 end

@@ -1,5 +1,4 @@
--- The life cycle of a segment. Every script starts with this file and asks it
--- before it changes anything.
+-- The life cycle of a segment. Every script asks this table before it changes anything.
 --
 -- allows: the kinds of work that may be done at that stage
 --   trade  buy, move an order, expire holds, change or transfer stock

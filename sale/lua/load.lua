@@ -1,8 +1,14 @@
 -- The steps by which a segment is created, upgraded, or brought up to date from the
 -- database. One process loads a sale at a time: it gives the segments a new epoch, which
 -- no other script is sent with until the last step, and holds a lease on that work.
---   ARGV[5]  the step, whose own arguments follow
--- Replies 1, 'stale', or 'busy' while another process has the lease.
+--
+-- ARGV: the step, and its own arguments.
+-- Reply: 1, 'stale', or 'busy' while another process has the lease.
+--
+-- From lifecycle.lua: allows, mayBecome
+-- From segment.lua: STATE, ORDERS, BUYERS, HOLDS, EVENTS, PARKED, MARKS, EPOCH, CHANNEL, NOTICE, FIRST_ARG, int, clock
+-- From segment.lua: mapOf, evenIfFull
+-- From log.lua: MARK_LENGTH, RING_SIZE, DATABASE_GROUP
 local state = redis.call('HMGET', STATE, 'epoch', 'stage', 'lease')
 local epoch, stage, lease = state[1] or '', state[2] or 'absent', tonumber(state[3] or 0)
 local steps = {}
@@ -58,6 +64,7 @@ function steps.reset(keepOrders, position, mark, ...)
   return 1
 end
 
+-- fill adds field, value, ... to the key with that name, or for 'holds', time, tokens, ...
 function steps.fill(name, ...)
   redis.call(name == 'holds' and 'ZADD' or 'HSET', ({ orders = ORDERS, buyers = BUYERS, holds = HOLDS })[name], ...)
   return 1
@@ -75,6 +82,6 @@ function steps.finish(nextStage, orders, buyers, holds)
   return 1
 end
 
-local step = ARGV[5]
+local step = ARGV[FIRST_ARG]
 if step ~= 'begin' and (epoch ~= EPOCH or not allows(stage, 'fill')) then return 'stale' end
-return steps[step](unpack(ARGV, 6))
+return steps[step](unpack(ARGV, FIRST_ARG + 1))

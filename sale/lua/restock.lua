@@ -1,30 +1,39 @@
 -- Adds stock to the home segment, or takes free stock away, once for each key.
---   ARGV[5]  the restock's field in ORDERS
---   ARGV[6]  its record: the units, which may be negative, and '/' and the item if it has one
---   ARGV[7]  the largest total allowed
---   ARGV[8]  how many times the caller saw that taking stock away had been refused
--- Answers with the record that the key has, or 'short', 'large' or 'again' if there is none.
-local field, record, largest, refusalsSeen = ARGV[5], ARGV[6], tonumber(ARGV[7]), ARGV[8]
+--
+-- ARGV: the restock's field in ORDERS; its record, which is the units, negative to take them
+--   away, and '/' and the item if it has one; the largest total allowed; how many times the
+--   caller saw that taking stock away had been refused.
+-- Answer: the record that the key has, or 'short', 'large' or 'again' if there is none.
+--
+-- From segment.lua: STATE, ORDERS, FIRST_ARG, int, push
+-- From log.lua: run
+-- From counts.lua: itemOf
+-- From orders.lua: save
+-- From expiry.lua: expire
+local field, record, largest, refusalsSeen = unpack(ARGV, FIRST_ARG)
 
-return run('trade', function(s)
+local function restock(segment)
   local earlier = redis.call('HGET', ORDERS, field)
   if earlier then return earlier end
-  expire(s)
+  expire(segment)
   local units, index = tonumber(string.match(record, '^[^/]+')), string.match(record, '/(%d+)')
-  local item = index and itemOf(s, index)
+  local item = index and itemOf(segment, index)
   local total = redis.call('HGET', STATE, 'total') + units
-  if total > largest then return 'large' end
+  if total > tonumber(largest) then return 'large' end
   -- A refusal must also stop a copy of the request that is still in the network.
   if units < 0 and (redis.call('HGET', STATE, 'refused_restocks') or '0') ~= refusalsSeen then return 'again' end
-  if units < 0 and (item or s).available + units < 0 then
+  if units < 0 and (item or segment).available + units < 0 then
     redis.call('HINCRBY', STATE, 'refused_restocks', 1)
     return 'short'
   end
 
   if item then item.available = item.available + units end
-  s.available, s.returned, s.addedToTotal = s.available + units, s.returned + math.max(units, 0), units
-  push(s.records, field, record)
-  commit(s)
+  segment.available, segment.addedToTotal = segment.available + units, units
+  segment.returned = segment.returned + math.max(units, 0)
+  push(segment.records, field, record)
+  save(segment)
   redis.call('HSET', STATE, 'total', int(total))
   return record
-end)
+end
+
+return run('trade', restock)

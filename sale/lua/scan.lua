@@ -1,8 +1,11 @@
 -- Reads one page of a key, at any stage and in any format.
---   ARGV[5]  'orders', 'buyers', 'holds' or 'parked'; or 'marks', for one log entry's mark
---   ARGV[6]  the cursor, or the entry's position
--- Replies {cursor, field, value, ...}, or {mark}.
-local name, cursor = ARGV[5], ARGV[6]
+--
+-- ARGV: 'orders', 'buyers', 'holds' or 'parked', and the cursor; or 'marks', and a log entry's position.
+-- Reply: {cursor, field, value, ...}, or {the entry's mark}.
+--
+-- From segment.lua: STATE, ORDERS, BUYERS, HOLDS, PARKED, EPOCH, FIRST_ARG
+-- From log.lua: markAt
+local name, cursor = unpack(ARGV, FIRST_ARG)
 if redis.call('HGET', STATE, 'epoch') ~= EPOCH then return 'stale' end
 if name == 'marks' then return { markAt(tonumber(cursor), tonumber(redis.call('HGET', STATE, 'position'))) } end
 

@@ -27,7 +27,7 @@ func (s *service) adminRoutes() []route {
 		{pattern: "POST /sales/{sale}/close", name: "close", summary: "Refuse new purchases for good", role: admin, action: s.change(s.shop.End)},
 		{
 			pattern: "DELETE /sales/{sale}", name: "delete", summary: "Remove a sale from Redis; its rows in SQL stay", role: admin,
-			query:  []parameter{{name: "force", doc: "If true, deletes it although units are held or orders are not stored."}},
+			query:  []parameter{{name: "force", doc: "If true, deletes it although units are held or a consumer is behind."}},
 			action: does(s.delete),
 		},
 	}

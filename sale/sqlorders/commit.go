@@ -14,8 +14,8 @@ var errNotStored = errors.New("the commit does not follow the stored log")
 
 // Store makes the Store a [sale.Archive]. A shop calls it.
 func (s *Store) Store(ctx context.Context, c *sale.Commit) (result sale.CommitResult, err error) {
-	onlyAsks := len(c.Logs) == 1 && c.Logs[0].From == c.Logs[0].To
-	if !onlyAsks {
+	readOnly := len(c.Logs) == 1 && c.Logs[0].From == c.Logs[0].To
+	if !readOnly {
 		if result, err = s.write(ctx, c); !errors.Is(err, errNotStored) {
 			return result, err
 		}
@@ -27,7 +27,7 @@ func (s *Store) Store(ctx context.Context, c *sale.Commit) (result sale.CommitRe
 		result, err = t.findLog(ctx, c)
 		return err
 	})
-	result.Stored = onlyAsks && result.Epoch == c.Epoch && result.Log == c.Logs[0].From
+	result.Stored = readOnly && result.Epoch == c.Epoch && result.Log == c.Logs[0].From
 	return result, err
 }
 
@@ -163,41 +163,4 @@ func allNew(orders []*sale.Order) bool {
 	return !slices.ContainsFunc(orders, func(o *sale.Order) bool {
 		return !o.Updated.Equal(o.Created) || o.Refunded > 0 || o.State != sale.Held && !o.Expires.IsZero()
 	})
-}
-
-// writeOrPark writes the orders, and stores apart those that the table refuses, for a
-// constraint of the user's for example. One such order would otherwise stop the whole log.
-func (t tables) writeOrPark(ctx context.Context, info sale.Info, orders []*sale.Order, refused map[string]error) error {
-	// The orders are to blame only if the table is there and may be written.
-	if err := t.exec(ctx, insertOrders+"SELECT "+orderColumns+" FROM {schema}holdfast_orders WHERE 1 = 0"); err != nil {
-		return err
-	}
-	var write func([]*sale.Order) error
-	write = func(orders []*sale.Order) error {
-		if err := t.exec(ctx, "SAVEPOINT orders"); err != nil {
-			return err
-		}
-		cause := t.writeOrders(ctx, orders, true)
-		if cause == nil {
-			return t.exec(ctx, "RELEASE SAVEPOINT orders")
-		}
-		if sqldialect.Transient(cause) || ctx.Err() != nil {
-			return cause
-		}
-		if err := errors.Join(t.exec(ctx, "ROLLBACK TO SAVEPOINT orders"), t.exec(ctx, "RELEASE SAVEPOINT orders")); err != nil {
-			return errors.Join(cause, err)
-		}
-		if len(orders) == 1 {
-			refused[orders[0].ID] = cause
-			return t.park(ctx, info, orders[0], cause)
-		}
-		if err := write(orders[:len(orders)/2]); err != nil {
-			return err
-		}
-		return write(orders[len(orders)/2:])
-	}
-	if len(orders) == 0 {
-		return nil
-	}
-	return write(orders)
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/holdfast-lock/holdfast/sale"
 )
@@ -23,38 +22,24 @@ type Rebuilt struct {
 func (s *Store) Rebuild(ctx context.Context, shop *sale.Shop, id, incarnation string) (rebuilt Rebuilt, err error) {
 	shop.Guard(s)
 	// This has a sale that is only in Redis stored, and the remains of a deleted one removed.
-	if _, err := awaitStatus(ctx, shop, id); err != nil && sale.Reason(err) != "unknown_sale" {
+	if _, err := awaitStatus(ctx, shop, id, recovering); err != nil && sale.Reason(err) != "unknown_sale" {
 		return rebuilt, err
 	}
 	err = s.transact(ctx, id, func(t tables) (err error) {
-		rebuilt.Caveats, err = t.reinstate(ctx, id, incarnation)
+		rebuilt.Caveats, err = t.undelete(ctx, id, incarnation)
 		return err
 	})
 	if err != nil {
 		return Rebuilt{}, err
 	}
-	if rebuilt.Status, err = awaitStatus(ctx, shop, id); rebuilt.Phase == sale.Halted {
+	if rebuilt.Status, err = awaitStatus(ctx, shop, id, recovering); rebuilt.Phase == sale.Halted {
 		rebuilt.Caveats = append(rebuilt.Caveats, "The sale is halted, because the database may not have all its orders. "+
 			"Check your latest payments against them before you resume it.")
 	}
 	return rebuilt, err
 }
 
-func awaitStatus(ctx context.Context, shop *sale.Shop, id string) (sale.Status, error) {
-	for {
-		status, err := shop.Status(ctx, id)
-		if err != nil || status.Phase != sale.Recovering {
-			return status, err
-		}
-		select {
-		case <-ctx.Done():
-			return status, ctx.Err()
-		case <-time.After(20 * time.Millisecond):
-		}
-	}
-}
-
-func (t tables) reinstate(ctx context.Context, id, incarnation string) (caveats []string, err error) {
+func (t tables) undelete(ctx context.Context, id, incarnation string) (caveats []string, err error) {
 	if err := t.lockLog(ctx, id, 0); err != nil {
 		return nil, err
 	}
@@ -102,7 +87,7 @@ func (s *Store) Purge(ctx context.Context, id string) error {
 		rows, err := t.sales(ctx, id)
 		for _, row := range rows {
 			if err == nil {
-				err = t.retire(ctx, row.Info)
+				err = t.recordDeletion(ctx, row.Info)
 			}
 			for _, table := range []string{"holdfast_orders", "holdfast_parked_orders"} {
 				if err == nil {

@@ -18,7 +18,7 @@ const whereSale = " WHERE sale = ? AND incarnation = ?"
 type saleRow struct {
 	sale.StoredSale
 	total    int64
-	deletion int64 // counts the id's deletions from 1, and is 0 for a sale that stands
+	deletion int64 // counts the id's deletions from 1, and is 0 for a sale that has not been deleted
 }
 
 // Sales makes the Store a [sale.Archive]. A shop calls it.
@@ -86,7 +86,7 @@ func (s *Store) Claim(ctx context.Context, settings sale.Settings, prefix, epoch
 		if err := t.lockLog(ctx, settings.ID, 0); err != nil {
 			return err
 		}
-		if claim, err = t.admit(ctx, settings, prefix); err != nil {
+		if claim, err = t.findOrInsertSale(ctx, settings, prefix); err != nil {
 			return err
 		}
 		claim.Logs, err = t.claimLogs(ctx, claim.Info, epoch)
@@ -95,14 +95,14 @@ func (s *Store) Claim(ctx context.Context, settings sale.Settings, prefix, epoch
 	return claim, err
 }
 
-func (t tables) admit(ctx context.Context, settings sale.Settings, prefix string) (sale.Claim, error) {
+func (t tables) findOrInsertSale(ctx context.Context, settings sale.Settings, prefix string) (sale.Claim, error) {
 	rows, err := t.sales(ctx, settings.ID)
 	if err != nil {
 		return sale.Claim{}, err
 	}
 	known := slices.IndexFunc(rows, func(row saleRow) bool { return row.Incarnation == settings.Incarnation })
-	standing := slices.IndexFunc(rows, func(row saleRow) bool { return row.deletion == 0 })
-	if known != standing {
+	live := slices.IndexFunc(rows, func(row saleRow) bool { return row.deletion == 0 })
+	if known != live {
 		return sale.Claim{}, fmt.Errorf("%w: the database has another sale %q, or has it as deleted", sale.ErrExists, settings.ID)
 	}
 	if known < 0 {
@@ -112,10 +112,10 @@ func (t tables) admit(ctx context.Context, settings sale.Settings, prefix string
 		}
 		return claim, t.appendToFeed(ctx, settings.Info, []sale.Event{{Change: &settings}})
 	}
-	// Version 1 left a row standing for each sale that it had barred.
+	// Version 1 recorded no deletion for a sale that it had barred from replacing a lost one.
 	for _, other := range rows[known+1:] {
 		if err == nil && other.deletion == 0 {
-			err = t.retire(ctx, other.Info)
+			err = t.recordDeletion(ctx, other.Info)
 		}
 	}
 	if err == nil && rows[known].Prefix != prefix {
@@ -141,13 +141,13 @@ func (t tables) saveSettings(ctx context.Context, s *sale.Settings) error {
 	err := t.exec(ctx, "UPDATE {schema}holdfast_sales SET per_buyer = ?, hold_ms = ?, opens_at = ?, closes_at = ?, stage = ?, settings = ?"+
 		whereSale, append(t.settingsValues(s), s.ID, s.Incarnation)...)
 	if err == nil && (s.Stage == sale.StageDeleted || s.Stage == sale.StageDiscarded) {
-		err = t.retire(ctx, s.Info)
+		err = t.recordDeletion(ctx, s.Info)
 	}
 	return err
 }
 
-// retire records a deletion.
-func (t tables) retire(ctx context.Context, info sale.Info) error {
+// recordDeletion records a deletion.
+func (t tables) recordDeletion(ctx context.Context, info sale.Info) error {
 	last, err := query(ctx, t, scanValue[int64], "SELECT COALESCE(MAX(ordinal), 0) FROM {schema}holdfast_deletions WHERE sale = ?", info.ID)
 	if err != nil {
 		return err

@@ -28,7 +28,7 @@ type Store struct {
 	schema   string
 	refusal  error // of a bad option
 	database *sqldialect.Database
-	turns    *turns
+	limits   *limits
 }
 
 var _ sale.Archive = (*Store)(nil)
@@ -47,7 +47,7 @@ func Schema(name string) Option {
 
 // New returns a Store on db. It does no I/O, and creates or upgrades its tables on first use.
 func New(db *sql.DB, options ...Option) *Store {
-	s := &Store{turns: newTurns()}
+	s := &Store{limits: newLimits()}
 	for _, option := range options {
 		if option == nil {
 			s.refusal = store.Invalid("an option is nil")
@@ -90,26 +90,34 @@ func AwaitStored(ctx context.Context, shop *sale.Shop, ids ...string) (err error
 			return err
 		}
 	}
-	for len(ids) > 0 {
-		status, err := shop.Status(ctx, ids[0])
-		switch {
-		case errors.Is(err, sale.ErrUnknownSale) || err == nil && !lagging(status):
-			ids = ids[1:]
-			continue
-		case err != nil:
+	for _, id := range ids {
+		if _, err := awaitStatus(ctx, shop, id, lagging); err != nil && !errors.Is(err, sale.ErrUnknownSale) {
 			return err
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(20 * time.Millisecond):
 		}
 	}
 	return nil
 }
 
+// awaitStatus returns the first status of the sale that is not pending.
+func awaitStatus(ctx context.Context, shop *sale.Shop, id string, pending func(sale.Status) bool) (sale.Status, error) {
+	for {
+		status, err := shop.Status(ctx, id)
+		if err != nil || !pending(status) {
+			return status, err
+		}
+		select {
+		case <-ctx.Done():
+			return status, ctx.Err()
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
+}
+
+func recovering(status sale.Status) bool { return status.Phase == sale.Recovering }
+
+// lagging reports whether Redis has changes that the database lacks.
 func lagging(status sale.Status) bool {
-	return status.Phase == sale.Recovering || status.Groups[Group] > 0 ||
+	return recovering(status) || status.Groups[Group] > 0 ||
 		!status.Database && (status.Orders > 0 || status.Total != status.Stock)
 }
 

@@ -21,36 +21,36 @@ const (
 	mysqlReset = "SET wait_timeout = @holdfast_wait, net_read_timeout = @holdfast_read, net_write_timeout = @holdfast_write"
 )
 
-// turns limits what a process asks of the database at once. Each channel is full while it is taken.
-type turns struct {
+// limits bounds what a process asks of the database at once. Each channel is a semaphore.
+type limits struct {
 	// connections keeps a thousand busy sales from opening a thousand.
 	connections chan struct{}
 	// bySale allows one transaction for a sale. Those of a frozen process would otherwise
-	// get its row one after another, and each keep it for 5 s. A few sales share a turn.
+	// get its row one after another, and each keep it for 5 s. A few sales share a semaphore.
 	bySale [256]chan struct{}
 	seed   maphash.Seed
 }
 
-func newTurns() *turns {
-	t := &turns{connections: make(chan struct{}, 12), seed: maphash.MakeSeed()}
+func newLimits() *limits {
+	t := &limits{connections: make(chan struct{}, 12), seed: maphash.MakeSeed()}
 	for i := range t.bySale {
 		t.bySale[i] = make(chan struct{}, 1)
 	}
 	return t
 }
 
-// of gives all of SQLite's writers one turn: it has a single lock, which they would poll for.
-func (t *turns) of(d sqldialect.Dialect, id string) chan struct{} {
+// of gives all of SQLite's writers one semaphore: it has a single lock, which they would poll for.
+func (t *limits) of(d sqldialect.Dialect, id string) chan struct{} {
 	if d == sqldialect.SQLite {
 		return t.bySale[0]
 	}
 	return t.bySale[maphash.String(t.seed, id)%uint64(len(t.bySale))]
 }
 
-func inTurn(ctx context.Context, turn chan struct{}, f func() error) error {
+func withPermit(ctx context.Context, semaphore chan struct{}, f func() error) error {
 	select {
-	case turn <- struct{}{}:
-		defer func() { <-turn }()
+	case semaphore <- struct{}{}:
+		defer func() { <-semaphore }()
 		return f()
 	case <-ctx.Done():
 		return ctx.Err()
@@ -61,7 +61,7 @@ func (s *Store) withConn(ctx context.Context, f func(*sql.Conn, sqldialect.Names
 	if s.refusal != nil {
 		return s.refusal
 	}
-	return inTurn(ctx, s.turns.connections, func() error {
+	return withPermit(ctx, s.limits.connections, func() error {
 		return sqldialect.RetryConflicts(ctx, func() error { return s.database.Use(ctx, f) })
 	})
 }
@@ -80,7 +80,7 @@ func (s *Store) transact(ctx context.Context, id string, f func(tables) error) e
 	if err != nil {
 		return classify(err)
 	}
-	return classify(inTurn(ctx, s.turns.of(n.Dialect, id), func() error {
+	return classify(withPermit(ctx, s.limits.of(n.Dialect, id), func() error {
 		return s.withConn(ctx, func(conn *sql.Conn, n sqldialect.Namespace) error { return transactOn(ctx, conn, n, f) })
 	}))
 }

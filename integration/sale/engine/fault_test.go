@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -21,7 +22,7 @@ import (
 
 // behindProxy returns a shop whose traffic can be trapped. Its scripts are loaded.
 func (f *fixture) behindProxy(options ...sale.Option) (*fixture, *faultproxy.Proxy) {
-	for name := range libraries {
+	for _, name := range trappedScripts {
 		require.NoError(f.t, f.redis.ScriptLoad(f.ctx, f.luaSource(name)).Err())
 	}
 	proxy := faultproxy.Start(f.t, f.redis.(*redis.Client).Options().Addr)
@@ -32,17 +33,26 @@ func (f *fixture) behindProxy(options ...sale.Option) (*fixture, *faultproxy.Pro
 	return proxied, proxy
 }
 
-// libraries has the scripts at which tests aim a fault, and what each includes besides the usual.
-var libraries = map[string][]string{"buy": {"orders"}, "move": {"orders"}, "tally": {"orders"}, "credit": nil, "remove": nil, "settings": nil}
+// trappedScripts are those at which tests aim a fault.
+var trappedScripts = []string{"buy", "move", "summary", "credit", "remove", "settings"}
 
+// luaSource joins a script's files as the shop does.
 func (f *fixture) luaSource(name string) string {
-	var parts []string
-	for _, file := range slices.Concat([]string{"lifecycle", "segment"}, libraries[name], []string{name}) {
-		source, err := os.ReadFile("../../../sale/lua/" + file + ".lua")
+	var sources []string
+	var add func(name string)
+	add = func(name string) {
+		source, err := os.ReadFile("../../../sale/lua/" + name + ".lua")
 		require.NoError(f.t, err)
-		parts = append(parts, string(source))
+		if slices.Contains(sources, string(source)) {
+			return
+		}
+		for _, imported := range regexp.MustCompile(`-- From (\w+)\.lua:`).FindAllSubmatch(source, -1) {
+			add(string(imported[1]))
+		}
+		sources = append(sources, string(source))
 	}
-	return strings.Join(parts, "\n")
+	add(name)
+	return strings.Join(sources, "\n")
 }
 
 func (f *fixture) scriptHash(name string) string { return redis.NewScript(f.luaSource(name)).Hash() }
@@ -240,7 +250,7 @@ func TestUnitThatReturnsBehindTheCountIsNotSoldOut(t *testing.T) {
 func TestRetryIsNotRefusedForTheUnitThatItsTwinTook(t *testing.T) {
 	f := newFixture(t, sale.Spec{Stock: 1, Segments: 2})
 	proxied, proxy := f.behindProxy()
-	count := proxy.DelayRequest(f.scriptHash("tally"))
+	count := proxy.DelayRequest(f.scriptHash("summary"))
 	retried := make(chan error)
 	go func() {
 		_, err := proxied.try(buyerIn(1), 1, "k")

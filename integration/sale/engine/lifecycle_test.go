@@ -206,7 +206,7 @@ func TestSealOfADeadProcessLapses(t *testing.T) {
 	seal, deleted := proxy.DelayRequest(f.scriptHash("settings")), make(chan error)
 	go func() { deleted <- doomed.Delete(f.ctx, "phone") }()
 	<-seal.Sprung()
-	next := proxy.DelayRequest(f.scriptHash("tally"))
+	next := proxy.DelayRequest(f.scriptHash("summary"))
 	seal.Release()
 	<-next.Sprung()
 	f.through(f.redis, sale.Patience(0)).refuse("u", 1, sale.ErrUnavailable)

@@ -136,9 +136,9 @@ func (a *actor) perform(ctx context.Context, s step) (answer, error) {
 	case unlock:
 		return yesUnless(a.lease.Unlock(ctx), holdfast.ErrLost)
 	case stamp:
-		return yesUnless(a.guard.Stamp(a.heedless(), a.dataKey()), fence.ErrStale)
+		return yesUnless(a.guard.Stamp(a.uncancelled(), a.dataKey()), fence.ErrStale)
 	case writeGuarded:
-		return yesUnless(a.guard.Write(a.heedless(), a.dataKey(), func(tx redis.Cmdable) error {
+		return yesUnless(a.guard.Write(a.uncancelled(), a.dataKey(), func(tx redis.Cmdable) error {
 			return tx.Set(ctx, a.dataKey(), s.Value, 0).Err()
 		}), fence.ErrStale)
 	case countInMutex:
@@ -154,9 +154,9 @@ func (a *actor) perform(ctx context.Context, s step) (answer, error) {
 	}
 }
 
-// heedless carries the lease but not its end, like code that was paused just
+// uncancelled carries the lease but not its end, like code that was paused just
 // after it had checked. Only the guard can stop it.
-func (a *actor) heedless() context.Context { return context.WithoutCancel(a.lease.Context()) }
+func (a *actor) uncancelled() context.Context { return context.WithoutCancel(a.lease.Context()) }
 
 // count adds one to the data by a read and a write, over and over.
 func (a *actor) count(locked func(func(context.Context) error) error) (counted answer, err error) {

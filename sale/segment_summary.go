@@ -15,8 +15,8 @@ import (
 // counts is where the units of a segment, or of an item, are.
 type counts struct{ available, held, sold, writtenOff int64 }
 
-// tally is a segment's state at one moment. Callers may share one, so it is read-only.
-type tally struct {
+// summary is a segment's state at one moment. Callers may share one, so it is read-only.
+type summary struct {
 	// settings has no incarnation if the state hash has none.
 	settings     Settings
 	format       string
@@ -31,7 +31,7 @@ type tally struct {
 	changed      time.Time // of the settings
 	nextDeadline time.Time
 
-	server, presentServer string // the epochs of the server that was last checked, and of the one that answered
+	server, presentServer string // the ids of the server that was last checked, and of the one that answered
 	head                  Position
 	stored                Position // its index is -1 if no database has ever had the segment
 
@@ -47,7 +47,7 @@ type tally struct {
 }
 
 // whole reports whether the segment has all its keys and contents. Format 1 had no marks.
-func (t *tally) whole() bool {
+func (t *summary) whole() bool {
 	keys := int64(len(keyNames))
 	if t.format == "1" {
 		keys--
@@ -55,13 +55,13 @@ func (t *tally) whole() bool {
 	return t.format != "" && t.keys >= keys && !t.partial
 }
 
-// stateFields reads a state hash, and remembers whether every number was one.
-type stateFields struct {
+// stateHash reads a state hash, and remembers whether every number was one.
+type stateHash struct {
 	values map[string]string
 	valid  bool
 }
 
-func (f *stateFields) number(name string) int64 {
+func (f *stateHash) number(name string) int64 {
 	text, present := f.values[name]
 	if !present {
 		return 0
@@ -71,15 +71,15 @@ func (f *stateFields) number(name string) int64 {
 	return n
 }
 
-func decodeTally(sale, reply string) (*tally, error) {
-	f := stateFields{values: make(map[string]string, 40), valid: true}
+func decodeSummary(sale, reply string) (*summary, error) {
+	f := stateHash{values: make(map[string]string, 40), valid: true}
 	for rest := reply; rest != ""; {
 		var name string
 		name, rest, _ = strings.Cut(rest, "\x00")
 		f.values[name], rest, _ = strings.Cut(rest, "\x00")
 	}
 	text, number := f.values, f.number
-	t := &tally{
+	t := &summary{
 		format: text["format"], epoch: text["epoch"], stage: Stage(text["stage"]), was: Stage(text["was"]),
 		keys: number("keys"), partial: text["partial"] != "", database: text["database"] == "1", moreDue: text["more_due"] == "1",
 		now: timeOf(number("now")), lease: timeOf(number("lease")), changed: timeOf(number("changed")),
@@ -109,7 +109,7 @@ func decodeTally(sale, reply string) (*tally, error) {
 	return t, nil
 }
 
-func (f *stateFields) settingsOfFormat1(sale string) Settings {
+func (f *stateHash) settingsOfFormat1(sale string) Settings {
 	spec := Spec{
 		ID: sale, Stock: f.number("stock"), PerBuyer: f.number("per_buyer"), Segments: int(f.number("segments")),
 		Opens: timeOf(f.number("opens")), Closes: timeOf(f.number("closes")), Hold: time.Duration(f.number("hold")) * time.Millisecond,
@@ -122,7 +122,7 @@ func (f *stateFields) settingsOfFormat1(sale string) Settings {
 }
 
 // readNumbered reads the fields that are named KIND:NAME.
-func (f *stateFields) readNumbered(t *tally) {
+func (f *stateHash) readNumbered(t *summary) {
 	for field, value := range f.values {
 		kind, name, found := strings.Cut(field, ":")
 		if !found {
@@ -158,53 +158,53 @@ func with[V any](m map[int]V, key int, value V) map[int]V {
 	return m
 }
 
-// tallyRequest goes through a lane, so that a crowd that asks at once costs one script.
-type tallyRequest struct {
+// summaryRequest goes through a lane, so that a crowd that asks at once costs one script.
+type summaryRequest struct {
 	segment *segment
-	tally   *tally
+	summary *summary
 	err     error
 }
 
-func (r *tallyRequest) Route() string { return r.segment.route }
+func (r *summaryRequest) Route() string { return r.segment.route }
 
-type tallyCodec struct{}
+type summaryCodec struct{}
 
 // Encode leaves the expiries that the script logs to the workers.
-func (tallyCodec) Encode(requests []*tallyRequest) redisio.Call {
-	return requests[0].segment.callWithNotice(tallyScript, 0, false)
+func (summaryCodec) Encode(requests []*summaryRequest) redisio.Call {
+	return requests[0].segment.callWithNotice(summaryScript, 0, false)
 }
 
-func (tallyCodec) Decode(requests []*tallyRequest, result redisio.Result) {
-	var t *tally
+func (summaryCodec) Decode(requests []*summaryRequest, result redisio.Result) {
+	var t *summary
 	reply, err := replyOf[string](result)
 	if err == nil {
-		t, err = decodeTally(requests[0].segment.sale, reply)
+		t, err = decodeSummary(requests[0].segment.sale, reply)
 	}
 	if err == nil {
 		t.presentServer = result.Epoch
 	}
 	for _, request := range requests {
-		request.tally, request.err = t, err
+		request.summary, request.err = t, err
 	}
 }
 
-// tally expires the segment's due holds and reads it, whatever its epoch. It waits for
+// summary expires the segment's due holds and reads it, whatever its epoch. It waits for
 // neither the replicas nor the database, so nothing may be promised on its word alone.
-func (g *segment) tally(ctx context.Context) (*tally, error) {
+func (g *segment) summary(ctx context.Context) (*summary, error) {
 	for {
-		request := &tallyRequest{segment: g}
-		if _, err := g.shop.tallies.Do(ctx, request); err != nil {
+		request := &summaryRequest{segment: g}
+		if _, err := g.shop.summaries.Do(ctx, request); err != nil {
 			return nil, err
 		}
-		if request.err != nil || !request.tally.moreDue {
-			return request.tally, request.err
+		if request.err != nil || !request.summary.moreDue {
+			return request.summary, request.err
 		}
 	}
 }
 
-// currentTally is tally for a segment that must be the one that its handle knows.
-func (g *segment) currentTally(ctx context.Context) (*tally, error) {
-	t, err := g.tally(ctx)
+// currentSummary is summary for a segment that must be the one that its handle knows.
+func (g *segment) currentSummary(ctx context.Context) (*summary, error) {
+	t, err := g.summary(ctx)
 	switch {
 	case err != nil:
 		return nil, err
@@ -217,9 +217,9 @@ func (g *segment) currentTally(ctx context.Context) (*tally, error) {
 	return t, nil
 }
 
-// checkedTally is currentTally on a server that has been checked.
-func (g *segment) checkedTally(ctx context.Context) (*tally, error) {
-	t, err := g.currentTally(ctx)
+// checkedSummary is currentSummary on a server that has been checked.
+func (g *segment) checkedSummary(ctx context.Context) (*summary, error) {
+	t, err := g.currentSummary(ctx)
 	if err == nil {
 		err = g.checkServer(t.server, t.presentServer)
 	}
@@ -229,14 +229,14 @@ func (g *segment) checkedTally(ctx context.Context) (*tally, error) {
 	return t, nil
 }
 
-// tallies is a tally of each segment. They are taken at slightly different moments.
-type tallies []*tally
+// summaries is a summary of each segment. They are taken at slightly different moments.
+type summaries []*summary
 
-// tallyAll leaves nil for each segment that it returns an error for.
-func (h *handle) tallyAll(ctx context.Context) (tallies, error) {
-	all := make(tallies, len(h.segments))
+// allSummaries leaves nil for each segment that it returns an error for.
+func (h *handle) allSummaries(ctx context.Context) (summaries, error) {
+	all := make(summaries, len(h.segments))
 	err := each(h.segments, func(i int, g *segment) (err error) {
-		all[i], err = g.checkedTally(ctx)
+		all[i], err = g.checkedSummary(ctx)
 		return err
 	})
 	if err == nil && all[0].settings.Stage.gone() {
@@ -245,25 +245,27 @@ func (h *handle) tallyAll(ctx context.Context) (tallies, error) {
 	return all, err
 }
 
-func (all tallies) sum(of func(*tally) int64) (sum int64) {
+func (all summaries) sum(of func(*summary) int64) (sum int64) {
 	for _, t := range all {
 		sum += of(t)
 	}
 	return sum
 }
 
-func (all tallies) held() int64       { return all.sum(func(t *tally) int64 { return t.held }) }
-func (all tallies) sold() int64       { return all.sum(func(t *tally) int64 { return t.sold }) }
-func (all tallies) writtenOff() int64 { return all.sum(func(t *tally) int64 { return t.writtenOff }) }
-func (all tallies) returned() int64   { return all.sum(func(t *tally) int64 { return t.returned }) }
-func (all tallies) events() int64     { return all.sum(func(t *tally) int64 { return t.events }) }
-func (all tallies) total() int64      { return all[0].total - all.writtenOff() }
+func (all summaries) held() int64 { return all.sum(func(t *summary) int64 { return t.held }) }
+func (all summaries) sold() int64 { return all.sum(func(t *summary) int64 { return t.sold }) }
+func (all summaries) writtenOff() int64 {
+	return all.sum(func(t *summary) int64 { return t.writtenOff })
+}
+func (all summaries) returned() int64 { return all.sum(func(t *summary) int64 { return t.returned }) }
+func (all summaries) events() int64   { return all.sum(func(t *summary) int64 { return t.events }) }
+func (all summaries) total() int64    { return all[0].total - all.writtenOff() }
 
 // free counts units in transit too, which no segment has available.
-func (all tallies) free() int64 { return all.total() - all.held() - all.sold() }
+func (all summaries) free() int64 { return all.total() - all.held() - all.sold() }
 
 // stageBeforeLoading is the stage at which the segment last was, or "absent".
-func (t *tally) stageBeforeLoading() Stage {
+func (t *summary) stageBeforeLoading() Stage {
 	if t.stage == stageLoading {
 		return t.was
 	}
