@@ -101,3 +101,24 @@ func (f *fixture) followFeed(limit int, done func() bool) (seen []string) {
 		cursor = next
 	}
 }
+
+func TestFeedGoesOnAfterTheRowsThatWereReadAreDeleted(t *testing.T) {
+	t.Parallel()
+	client := testserver.Redis(t).Client()
+	testserver.EachSQL(t, func(t *testing.T, url string) {
+		f := storedOn(t, client, url, sale.Spec{Stock: 2})
+		f.buy("read", 1, "")
+		_, cursor, err := f.Events(f.ctx, "", 0)
+		require.NoError(t, err)
+		f.refuse("refused", 2, sale.ErrNotEnough)
+		require.EqualValues(t, 2, f.count("SELECT count(*) FROM holdfast_events"), "only the creation and the order have a row")
+
+		_, err = f.db.ExecContext(f.ctx, "DELETE FROM holdfast_events")
+		require.NoError(t, err)
+		order := f.buy("unread", 1, "")
+		events, _, err := f.Events(f.ctx, cursor, 0)
+		require.NoError(t, err)
+		require.Len(t, events, 1)
+		require.Equal(t, order.ID, events[0].Order.ID)
+	})
+}

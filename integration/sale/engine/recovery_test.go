@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -89,6 +90,40 @@ func TestYesComesOnlyAfterTheCommit(t *testing.T) {
 		})
 		f.audited(0, 0, 60)
 	})
+}
+
+// A steady crowd in one process has its commits follow each other without a trip to Redis.
+func TestYesComesOnlyAfterTheCommitInASteadyCrowd(t *testing.T) {
+	t.Parallel()
+	const buyers, each = 16, 25
+	f := storedOn(t, testserver.Redis(t).Client(), testserver.SharedPostgres(t).NewDatabase(t), sale.Spec{Stock: buyers * each})
+	committed := &committedOrders{Archive: f.store}
+	f.Guard(committed)
+	together(buyers, func(i int) {
+		for range each {
+			order, err := f.try(fmt.Sprint(i), 1, "")
+			_, stored := committed.ids.Load(order.ID)
+			assert.True(t, stored, "%s: %v", order.ID, err)
+		}
+	})
+	require.Zero(t, f.status().Backlog, "Redis has heard of the last commit")
+	f.audited(0, 0, buyers*each)
+}
+
+// committedOrders notes the orders of each commit once that has succeeded.
+type committedOrders struct {
+	sale.Archive
+	ids sync.Map
+}
+
+func (c *committedOrders) Store(ctx context.Context, commit *sale.Commit) (sale.CommitResult, error) {
+	result, err := c.Archive.Store(ctx, commit)
+	for _, change := range commit.Changes {
+		if result.Stored && change.Order != nil {
+			c.ids.Store(change.Order.ID, nil)
+		}
+	}
+	return result, err
 }
 
 func TestRedisThatGoesBackUnnoticedSellsNoUnitTwice(t *testing.T) {
@@ -211,13 +246,15 @@ func TestSettingsThatTheHomeLostDoNotLiveOnInOtherSegments(t *testing.T) {
 	f.buy(buyerIn(1), 1, "")
 }
 
+// The purchase after the loss fits the total, so the tables' constraint cannot be what notices it.
 func TestLostDebitIsNotSoldTwice(t *testing.T) {
-	f, _ := newStored(t, sale.Spec{Stock: 2, Segments: 2})
+	f, _ := newStored(t, sale.Spec{Stock: 4, Segments: 2})
 	rollBack := f.remember("*phone:0:*")
-	f.buy(buyerIn(1), 2, "")
+	f.buy(buyerIn(1), 3, "") // one of them from the home
 	rollBack()
+	f.buy(buyerIn(0), 1, "")
+	f.audited(0, 0, 4)
 	f.refuse(buyerIn(0), 1, sale.ErrSoldOut)
-	f.audited(0, 0, 2)
 }
 
 func TestLostKeyOrSegmentIsLoadedAgain(t *testing.T) {

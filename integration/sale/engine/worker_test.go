@@ -120,6 +120,20 @@ func TestSaleThatIsGivenADatabaseKeepsItsOrders(t *testing.T) {
 	})
 }
 
+// Guard may come late, as it does when Work is started in a goroutine.
+func TestFirstYesAfterGuardHasAllEarlierOrdersInTheDatabase(t *testing.T) {
+	bare := newFixture(t, sale.Spec{Stock: 3})
+	other := bare.through(bare.redis)
+	bare.buy("before", 1, "")
+	other.buy("elsewhere", 1, "")
+	f := bare.withDatabase(testserver.SQLite(t))
+	f.Guard(f.store)
+	require.NoError(t, f.store.Prepare(f.ctx))
+	f.buy("after", 1, "")
+	require.EqualValues(t, 3, f.count("SELECT count(*) FROM holdfast_orders"))
+	require.True(t, other.status().Database)
+}
+
 func TestSaleThatWasCreatedInThePlaceOfALostOneGivesWay(t *testing.T) {
 	spec := sale.Spec{ID: "phone", Stock: 1}
 	f, server := newStored(t, spec)
