@@ -91,7 +91,10 @@ func (c cluster) reshard(r *rand.Rand) (heal func()) {
 	return func() {
 		for _, migration := range migrations {
 			migration.Finish()
+			// A replica learns of the move only by gossip. If the old owner first raised
+			// its config epoch, by taking in the next slot, Redis 7.0 would leave the
+			// slot with it in that replica's map for good.
+			c.Settle()
 		}
-		c.Settle()
 	}
 }
