@@ -105,6 +105,26 @@ func TestHoldersLeaveADeposedPrimary(t *testing.T) {
 	})
 }
 
+// The old primary has every replica again, and no id of its own has changed.
+func TestTheSuccessorIsMadeAReplicaOfTheDeposedPrimary(t *testing.T) {
+	d := deploy(t, sentinel, 1)
+	old, host, names := d.group.Primary, d.network.Host(), d.names("n", 10)
+	d.Hold(d.client(), d.names("warm-up", 1))
+	d.sentinel.FailOver()
+	var sentinels []testserver.Machine
+	for _, node := range d.sentinel.Sentinels {
+		sentinels = append(sentinels, node)
+	}
+	d.network.Sever(testserver.Reset, []testserver.Machine{old}, sentinels) // or they would make it a replica
+	d.Hold(contest.Client(t, d.storeOn(host)), names)
+
+	d.network.Partition(testserver.Drop, host)
+	d.group.Primary.Do("replicaof", "127.0.0.1", old.Port)
+	rival := contest.Client(t, redisstore.New(old.Client()))
+	d.Challenge(rival, names)
+	d.AwaitHolder(names, rival)
+}
+
 func TestWithoutAMajorityOfSentinelsEveryReplicaIsNeeded(t *testing.T) {
 	d := deploy(t, sentinel, 2)
 	host := d.network.Host()

@@ -64,6 +64,22 @@ func TestAFirstReplicaIsNoNewEpoch(t *testing.T) {
 	require.Less(t, pause, grace-time.Second/2)
 }
 
+func TestABackupToolChangesNoTrust(t *testing.T) {
+	d := deploy(t, oneAddress, 1)
+	client := d.client()
+	d.Hold(client, d.names("warm-up", 1))
+	d.group.Primary.AttachBackupTool()
+	// A replica on a busy machine may miss a WAIT for reasons of its own.
+	require.Eventually(t, func() bool {
+		lease, err := client.TryLock(t.Context(), "x")
+		if err != nil {
+			return false
+		}
+		defer func() { _ = lease.Unlock(t.Context()) }() // if it fails, the next try is busy
+		return time.Until(lease.Until()) > grace
+	}, time.Minute, 50*time.Millisecond)
+}
+
 // WAIT gives only a number, and the tool's acknowledgement is in it.
 func TestABackupToolDoesNotStandInForAReplica(t *testing.T) {
 	d := deploy(t, sentinel, 1)

@@ -141,3 +141,26 @@ func TestAFailedSnapshotIsNamed(t *testing.T) {
 	mend()
 	d.Hold(client, []string{"y"})
 }
+
+// A flush takes the marker too, and leaves the uptime.
+func TestANewClientWaitsAfterAFlush(t *testing.T) {
+	d := deploy(t, oneAddress, 0)
+	host, names := d.network.Host(), d.names("n", 10)
+	d.Hold(contest.Client(t, d.storeOn(host)), names)
+	holdFor(grace) // until the server is too old to have restarted
+	d.network.Partition(testserver.Drop, host)
+	d.group.Primary.Do("flushall")
+	rival := d.client()
+	d.Challenge(rival, names)
+	holdFor(time.Second / 2)
+	d.network.Heal()
+	d.AwaitHolder(names, rival)
+}
+
+func TestHoldersHearOfAFlushOfAClusterNode(t *testing.T) {
+	d := deploy(t, cluster, 0)
+	lease, err := d.client().Lock(t.Context(), d.name("n"), holdfast.TTL(time.Hour))
+	require.NoError(t, err)
+	d.group.Primary.Do("flushall")
+	require.Eventually(t, func() bool { return lease.Context().Err() != nil }, 5*grace, 10*time.Millisecond)
+}

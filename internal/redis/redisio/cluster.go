@@ -16,9 +16,7 @@ import (
 	"github.com/holdfast-lock/holdfast/store"
 )
 
-// askOthersAfter is when replicas are asked for the map, because the primaries
-// have not agreed on one.
-const askOthersAfter = 250 * time.Millisecond
+var errNoSlots = store.Unavailable(errors.New("a node of the Cluster knows of no slot"))
 
 // cluster is the topology of a Redis Cluster.
 type cluster struct {
@@ -36,8 +34,8 @@ func newCluster(d *Deployment, options *redis.ClusterOptions) *cluster {
 	return &cluster{deployment: d, options: options, servers: map[string]*server{}}
 }
 
-func (c *cluster) hasSentinels() bool        { return false }
-func (c *cluster) confirmation(*view) string { return "a majority of the Cluster's primaries" }
+func (c *cluster) hasSentinels() bool       { return false }
+func (c *cluster) confirmedBy(*view) string { return "a majority of the Cluster's primaries" }
 
 func (c *cluster) serverFor(ctx context.Context, key string) (*server, error) {
 	slot := Slot(key)
@@ -85,7 +83,7 @@ func (c *cluster) redirect(a attempt, key string, err error) (next attempt, agai
 	if target, moved := redis.IsMovedError(err); moved {
 		c.owners.give(span{Slot(key), Slot(key), c.serverAt(redirectTarget(target, a.server.address))})
 		c.refresh()
-		c.deployment.heartbeat.hurry()
+		c.deployment.heartbeat.beatSoon()
 	} else if a.asking {
 		return a, false
 	}
@@ -93,9 +91,9 @@ func (c *cluster) redirect(a attempt, key string, err error) (next attempt, agai
 	return next, next.server != a.server && errors.Is(err, store.ErrUnavailable)
 }
 
-// hear takes a node's word for the slots that it no longer has. Its word for
+// dropMovedSlots takes a node's word for the slots that it no longer has. Its word for
 // those that it has is worth nothing, since a deposed primary keeps claiming them.
-func (c *cluster) hear(s *server, reply any) {
+func (c *cluster) dropMovedSlots(s *server, reply any) {
 	for _, r := range parseSlots(reply, s.address).ranges {
 		if r.owner == s.address {
 			continue
@@ -103,7 +101,7 @@ func (c *cluster) hear(s *server, reply any) {
 		for _, had := range c.owners.all() {
 			if had.owner == s && had.first <= r.last && r.first <= had.last {
 				c.owners.give(span{max(had.first, r.first), min(had.last, r.last), c.serverAt(r.owner)})
-				c.deployment.heartbeat.hurry()
+				c.deployment.heartbeat.beatSoon()
 			}
 		}
 	}
@@ -118,7 +116,7 @@ func (c *cluster) follow(m slotMap) {
 	c.last = m
 	c.mu.Unlock()
 	if changed {
-		c.deployment.heartbeat.hurry()
+		c.deployment.heartbeat.beatSoon()
 	}
 }
 
@@ -126,12 +124,12 @@ func (c *cluster) refresh() {
 	c.deployment.refreshOnce(&c.refreshing, func(ctx context.Context) { _, _ = c.ask(ctx) })
 }
 
-func (c *cluster) confirm(ctx context.Context, s *server, _ *view) (time.Time, error) {
+func (c *cluster) confirm(ctx context.Context, s *server, _ *view) (confirmation, error) {
 	answer, err := c.ask(ctx)
 	if err == nil && !slices.Contains(answer.primaries, s.address) {
 		err = errNotNamed
 	}
-	return answer.sent, err
+	return confirmation{sent: answer.sent}, err
 }
 
 // confirmPromotion does not count the new primary's own word. Of three primaries,
@@ -148,12 +146,18 @@ func (c *cluster) confirmPromotion(ctx context.Context, x *examination) error {
 	return err
 }
 
-func (c *cluster) listed(ctx context.Context, x *examination) (int, error) {
+func (c *cluster) countListed(ctx context.Context, x *examination) (int, error) {
 	nodes := command("cluster", "nodes")
 	if err := x.conn.exchange(ctx, 0, nodes); err != nil || nodes.Err() != nil && !isRefused(nodes.Err()) {
 		return 0, Classify(cmp.Or(err, nodes.Err()))
 	}
-	return countReplicas(text(nodes.Val())), nil
+	listed, unassigned := countReplicas(text(nodes.Val()))
+	if x.info.WasReplica && x.stored == "" {
+		// A deposed primary and its replicas can still join this node and be promoted, but
+		// until they join they are listed apart. No marker remembers them here.
+		listed += unassigned
+	}
+	return listed, nil
 }
 
 // allPrimaries fails unless a majority agrees on a map without holes. A node that
@@ -187,79 +191,46 @@ func (c *cluster) ask(ctx context.Context) (agreement, error) {
 
 // poll is ask. promoted is the address of a primary whose vote does not count, or empty.
 func (c *cluster) poll(promoted string) (agreement, error) {
-	type answer struct {
-		from string
-		slotMap
-		err error
-	}
-	sent, answers, over := time.Now(), make(chan answer), make(chan struct{})
-	defer close(over)
-	asked, pending := map[string]bool{}, 0
-	consult := func(addresses []string) {
-		for _, address := range addresses {
-			if !asked[address] && c.deployment.background(func(ctx context.Context) {
-				slots := command("cluster", "slots")
-				err := c.serverAt(address).pool.do(ctx, slots)
-				select {
-				case answers <- answer{address, parseSlots(slots.Val(), address), cmp.Or(err, Classify(slots.Err()))}:
-				case <-over:
-				}
-			}) {
-				asked[address] = true
-				pending++
-			}
-		}
-	}
+	p := newPoll(c.deployment, c.readSlots)
 	c.mu.Lock()
 	last := c.last
 	c.mu.Unlock()
-	others := slices.Concat(last.replicas, c.options.Addrs)
-	consult(last.primaries)
+	p.ask(last.primaries)
 
 	var best slotMap
-	var failure error
 	heard, votes, bestCount := map[string]int{}, map[string]int{}, 0
-	impatient, enough := time.After(askOthersAfter), (<-chan time.Time)(nil)
-	for waiting := true; waiting; {
-		if pending == 0 {
-			if consult(others); pending == 0 {
-				break
-			}
+	for from, m := range p.answers(slices.Concat(last.replicas, c.options.Addrs)) {
+		p.ask(m.primaries)
+		// Maps differ slot by slot during a resharding, but only a failover
+		// takes a primary off the list.
+		named := strings.Join(m.primaries, " ")
+		if heard[named]++; heard[named] > bestCount {
+			best, bestCount = m, heard[named]
 		}
-		select {
-		case <-impatient:
-			consult(others)
-		case <-enough:
-			waiting = false
-		case a := <-answers:
-			if pending--; a.err != nil || len(a.primaries) == 0 {
-				failure = cmp.Or(failure, a.err)
-				continue
-			}
-			if enough == nil {
-				enough = time.After(askTimeout)
-			}
-			consult(a.primaries)
-			// Maps differ slot by slot during a resharding, but only a failover
-			// takes a primary off the list.
-			named := strings.Join(a.primaries, " ")
-			if heard[named]++; heard[named] > bestCount {
-				best, bestCount = a.slotMap, heard[named]
-			}
-			if slices.Contains(a.primaries, a.from) && a.from != promoted {
-				votes[named]++
-			}
-			if votes[named] >= votesNeeded(len(a.primaries), promoted != "") && (a.isWhole() || pending == 0) {
-				c.follow(a.slotMap)
-				return agreement{a.slotMap, sent}, nil
-			}
+		if slices.Contains(m.primaries, from) && from != promoted {
+			votes[named]++
+		}
+		if votes[named] >= votesNeeded(len(m.primaries), promoted != "") && (m.isWhole() || p.pending == 0) {
+			c.follow(m)
+			return agreement{m, p.sent}, nil
 		}
 	}
 	if bestCount == 0 {
-		return agreement{}, cmp.Or(failure, store.Unavailable(errors.New("no node of the Cluster knows of any slot")))
+		return agreement{}, cmp.Or(p.failure, errNoSlots)
 	}
 	c.follow(best)
 	return agreement{}, store.Unavailable(errors.New("no majority of the Cluster's primaries could be reached, or they disagree"))
+}
+
+func (c *cluster) readSlots(ctx context.Context, address string) (slotMap, error) {
+	slots := command("cluster", "slots")
+	if err := c.serverAt(address).pool.do(ctx, slots); err != nil || slots.Err() != nil {
+		return slotMap{}, cmp.Or(err, Classify(slots.Err()))
+	}
+	if m := parseSlots(slots.Val(), address); len(m.primaries) > 0 {
+		return m, nil
+	}
+	return slotMap{}, errNoSlots
 }
 
 // votesNeeded is a majority of the primaries. For a promotion it is enough of the

@@ -36,25 +36,25 @@ type Policy struct {
 // maxGrace is far above any useful pause.
 const maxGrace = time.Hour
 
-// topology is how a deployment's servers find their primaries.
+// topology is how a deployment's primaries are found, and who may replace one.
 type topology interface {
 	// serverFor does no I/O once it has succeeded.
 	serverFor(ctx context.Context, key string) (*server, error)
-	// confirm asks whether s, as v describes it, is still a primary. It returns
-	// when the question was sent, and follows an answer that names another.
-	confirm(ctx context.Context, s *server, v *view) (sent time.Time, err error)
+	// refresh looks, in the background, for a change that would explain a failure.
+	refresh()
+	// confirm asks whether s, as v describes it, is still a primary. It follows an
+	// answer that names another.
+	confirm(ctx context.Context, s *server, v *view) (confirmation, error)
+	// confirmedBy tells people whom confirm asks.
+	confirmedBy(v *view) string
 	// confirmPromotion fails while the predecessor of the server under examination
 	// could still be confirmed.
 	confirmPromotion(ctx context.Context, x *examination) error
-	// listed returns how many replicas of the server under examination could be
+	// countListed returns how many replicas of the server under examination could be
 	// promoted, by the word of those who would do it.
-	listed(ctx context.Context, x *examination) (int, error)
+	countListed(ctx context.Context, x *examination) (int, error)
 	// hasSentinels reports whether the options show that Sentinels watch the server.
 	hasSentinels() bool
-	// refresh looks, in the background, for a change that would explain a failure.
-	refresh()
-	// confirmation names the method of confirm.
-	confirmation(v *view) string
 }
 
 // Deployment is one Redis server, Sentinel group or Cluster.
@@ -204,7 +204,7 @@ func (d *Deployment) Replicated(ctx context.Context, key string) bool {
 		return true
 	}
 	v := s.view.Load()
-	return v == nil || d.Rules().Needed(v.expected, 0) > 0
+	return v == nil || d.Rules().Needed(v.expected) > 0
 }
 
 func (d *Deployment) serverFor(ctx context.Context, key string) (*server, error) {

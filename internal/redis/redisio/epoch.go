@@ -20,12 +20,16 @@ type Epoch struct {
 	// scriptSuffix is set behind one address with many shards; see scriptFor.
 	scriptSuffix string
 	scripts      sync.Map
-	// unbegun is why the grace has not begun, if it has not. Nothing is granted then.
-	unbegun error
+	// blocked is why the grace has not begun, if it has not. Nothing is granted then.
+	blocked error
 	// The grace ends between these two: a round trip blurs the server's clock. So that
 	// they cannot overlap, old leases end by the first and new grants wait for the last.
 	graceEndsFirst, graceEndsLast time.Time
 	graceOver                     atomic.Bool // spares later calls the clock
+
+	// renamed is set once the Sentinels have named the server in another failover than
+	// the one in its marker. The next examination then ends this epoch.
+	renamed atomic.Pointer[confirmation]
 
 	// horizon is where short trust ends.
 	horizon *store.Horizon
@@ -42,17 +46,17 @@ func (e *Epoch) Pause() (time.Duration, error) {
 	if e.graceOver.Load() {
 		return 0, nil
 	}
-	if e.unbegun != nil {
-		return 0, e.unbegun
+	if e.blocked != nil {
+		return 0, e.blocked
 	}
 	pause := e.server.deployment.Rules().Decide(trust.Evidence{GraceLeft: time.Until(e.graceEndsLast)}).Pause
 	e.graceOver.Store(pause == 0)
 	return pause, nil
 }
 
-// Doubt has the server examined before its next call, after a script found
+// Recheck has the server examined before its next call, after a script found
 // another token in the marker.
-func (e *Epoch) Doubt() { e.server.suspect.Store(true) }
+func (e *Epoch) Recheck() { e.server.suspect.Store(true) }
 
 // latest is a time that only moves on. Its zero value is long ago.
 type latest struct{ at atomic.Pointer[time.Time] }

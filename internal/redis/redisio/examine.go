@@ -59,27 +59,30 @@ type examination struct {
 
 	markerKey string // empty if there is no place for one
 	stored    string // the marker's value
-	sighting  trust.Sighting
-	// The server's clock read sighting.Now between these two.
+	observed  trust.Observation
+	// The server's clock read observed.Now between these two.
 	clockSent, clockRead time.Time
-	// unbegun is why the grace of a new epoch has not begun, if it has not.
-	unbegun error
+	// blocked is why the grace of a new epoch has not begun, if it has not.
+	blocked error
 	// shardLost is set if a shard behind the address has restarted; see shards.go.
 	shardLost bool
 }
 
 func (x *examination) run(ctx context.Context) error {
-	if err := x.read(ctx); err != nil || x.anonymous || x.refusal != nil {
+	if err := x.read(ctx); err != nil || x.unidentified || x.refusal != nil {
 		return err
 	}
-	x.sighting.Server = x.info
+	x.observed.Server, x.evictedAt = x.info, x.sent
+	if x.last != nil && x.info.Evicted == x.last.info.Evicted && x.info.Evicted >= 0 {
+		x.evictedAt = x.last.evictedAt
+	}
 	if err := x.mark(ctx); err != nil {
 		return err
 	}
 	if err := x.restoreProbes(ctx); err != nil {
 		return err
 	}
-	x.expected = x.marker.Expected(x.sighting)
+	x.expected = x.marker.Expected(x.observed)
 	return x.tryWait(ctx)
 }
 
@@ -87,7 +90,7 @@ func (x *examination) run(ctx context.Context) error {
 // write what it then had to take back.
 func (x *examination) tryWait(ctx context.Context) error {
 	d := x.server.deployment
-	if x.canWait = x.last != nil && x.last.canWait; x.canWait || d.Rules().Needed(x.expected, 0) == 0 {
+	if x.canWait = x.last != nil && x.last.canWait; x.canWait || d.Rules().Needed(x.expected) == 0 {
 		return nil
 	}
 	wait := command("wait", 0, 1)
@@ -123,9 +126,9 @@ func (x *examination) read(ctx context.Context) error {
 		return Classify(err)
 	}
 	x.clockRead, x.shardLost = time.Now(), lostAProbe(probes)
-	x.sighting.Watched = integer(element(sentinels.Val(), 1)) > 0 || d.topology.hasSentinels()
+	x.observed.Watched = integer(element(sentinels.Val(), 1)) > 0 || d.topology.hasSentinels()
 	if d.Clustered() && slots.Err() == nil {
-		d.cluster.hear(s, slots.Val())
+		d.cluster.dropMovedSlots(s, slots.Val())
 	}
 
 	if redis.HasErrorPrefix(marker.Err(), "CROSSSLOT") && probes == nil && oneAddress && d.heartbeat != nil {
@@ -141,7 +144,7 @@ func (x *examination) read(ctx context.Context) error {
 		x.markerKey, err = "", nil
 	}
 	if x.markerKey == "" {
-		x.sighting.Now = time.Now().UnixMilli()
+		x.observed.Now = time.Now().UnixMilli()
 	}
 	return err
 }
@@ -154,7 +157,7 @@ func (x *examination) readInfo(info *redis.Cmd) error {
 	}
 	x.info = trust.ParseInfo(reply)
 	// An in-process test double, such as miniredis, answers but has no history.
-	x.anonymous = x.info.Epoch() == "" && x.info.Role == ""
+	x.unidentified = x.info.Epoch() == "" && x.info.Role == ""
 	switch {
 	case err != nil && s.deployment.heartbeat != nil && rules.Grace > 0:
 		x.refusal = fmt.Errorf("%w: Redis refuses INFO, so a restart or a failover would go unnoticed; allow it (in an ACL, +info), "+

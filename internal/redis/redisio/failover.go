@@ -18,7 +18,7 @@ type failover struct {
 	refreshing atomic.Bool
 
 	mu   sync.Mutex
-	last verdict // the latest that was followed
+	last sentinelReport // the latest that was followed
 }
 
 func newFailover(d *Deployment, options *redis.FailoverOptions) *failover {
@@ -33,9 +33,9 @@ func newFailover(d *Deployment, options *redis.FailoverOptions) *failover {
 
 func (f *failover) serverFor(context.Context, string) (*server, error) { return f.server, nil }
 func (f *failover) hasSentinels() bool                                 { return true }
-func (f *failover) confirmation(*view) string                          { return "a majority of the Sentinels" }
+func (f *failover) confirmedBy(*view) string                           { return "a majority of the Sentinels" }
 
-func (f *failover) followed() verdict {
+func (f *failover) followed() sentinelReport {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.last
@@ -52,7 +52,7 @@ func (f *failover) locate(ctx context.Context) (endpoint, error) {
 
 // ask follows the majority. Without one, a client that knows no primary takes
 // any Sentinel's word: it then needs every replica, which a deposed primary lacks.
-func (f *failover) ask(ctx context.Context) (verdict, error) {
+func (f *failover) ask(ctx context.Context) (sentinelReport, error) {
 	answer, err := f.sentinels.ask(ctx)
 	f.mu.Lock()
 	before := f.last.address
@@ -63,28 +63,29 @@ func (f *failover) ask(ctx context.Context) (verdict, error) {
 	f.mu.Unlock()
 	if moved {
 		f.server.pool.reset(nil)
-		f.deployment.heartbeat.hurry()
+		f.deployment.heartbeat.beatSoon()
 	}
 	return answer, err
 }
 
-func (f *failover) confirm(ctx context.Context, _ *server, v *view) (time.Time, error) {
+func (f *failover) confirm(ctx context.Context, _ *server, v *view) (confirmation, error) {
 	answer, err := f.ask(ctx)
 	if err == nil && answer.address != v.address {
 		err = errNotNamed
 	}
-	return answer.sent, err
+	return answer.confirmation, err
 }
 
 func (f *failover) confirmPromotion(ctx context.Context, x *examination) error {
-	_, err := f.confirm(ctx, x.server, x.view)
+	answer, err := f.confirm(ctx, x.server, x.view)
+	if err == nil {
+		x.marker.ConfigEpoch = answer.configEpoch
+	}
 	return err
 }
 
-func (f *failover) listed(ctx context.Context, _ *examination) (int, error) {
-	// Holders hear of a new epoch only when its examination ends, so Sentinels that
-	// are silent must not use up the heartbeat's time.
-	ctx, cancel := context.WithTimeout(ctx, askTimeout/4)
+func (f *failover) countListed(ctx context.Context, _ *examination) (int, error) {
+	ctx, cancel := context.WithTimeout(ctx, briefAskTimeout)
 	defer cancel()
 	if time.Since(f.followed().sent) > askTimeout {
 		_, _ = f.ask(ctx) // the last count stands
@@ -94,19 +95,4 @@ func (f *failover) listed(ctx context.Context, _ *examination) (int, error) {
 
 func (f *failover) refresh() {
 	f.deployment.refreshOnce(&f.refreshing, func(ctx context.Context) { _, _ = f.ask(ctx) })
-}
-
-// refreshOnce runs refresh in the background, unless it is running or has just run.
-func (d *Deployment) refreshOnce(running *atomic.Bool, refresh func(context.Context)) {
-	if !running.CompareAndSwap(false, true) {
-		return
-	}
-	d.background(func(ctx context.Context) {
-		defer running.Store(false)
-		refresh(ctx)
-		select {
-		case <-time.After(leastPause):
-		case <-ctx.Done():
-		}
-	})
 }

@@ -16,9 +16,8 @@ type Health struct {
 	Epoch string
 	// GraceLeft is how long the server will still grant nothing.
 	GraceLeft time.Duration
-	// Online is how many replicas respond, of the Expected ones. Tools is how many
-	// backup or migration tools are attached.
-	Online, Expected, Tools int
+	// Online is how many replicas respond, of the Expected ones.
+	Online, Expected int
 	// Confirmation says what confirms the server as the primary while a replica is
 	// missing, and Unconfirmed why that fails now. It is tried only if there are replicas.
 	Confirmation string
@@ -47,17 +46,17 @@ func (s *server) health(ctx context.Context) Health {
 		return Health{Addr: s.address, Err: err}
 	}
 	h := Health{
-		Addr: cmp.Or(s.address, v.address), Epoch: v.info.Epoch(), Online: v.info.Responsive, Expected: v.expected, Tools: v.info.Tools,
-		Confirmation: d.topology.confirmation(v), Eviction: v.info.Eviction, Sharded: d.sharded.Load(),
+		Addr: cmp.Or(s.address, v.address), Epoch: v.info.Epoch(), Online: v.info.Responsive, Expected: v.expected,
+		Confirmation: d.topology.confirmedBy(v), Eviction: v.info.Eviction, Sharded: d.sharded.Load(),
 	}
 	h.GraceLeft, err = v.epoch.Pause()
 	if v.expected > 0 {
-		h.Unconfirmed = s.reconfirm(ctx, v)
+		h.Unconfirmed = s.confirm(ctx, v)
 	}
 	h.Err = cmp.Or(v.refusal, err)
 	// A server that does not identify itself shows no replicas either.
-	if evidence := v.evidence(v.info.Responsive + v.info.Tools); h.Err == nil && !v.anonymous && d.Rules().Decide(evidence).Trust == trust.None {
-		h.Err = shortfall(h.Online, d.Rules().Needed(v.expected, 0), "are online", h.Unconfirmed)
+	if evidence := v.evidence(v.info.Responsive); h.Err == nil && !v.unidentified && d.Rules().Decide(evidence).Trust == trust.None {
+		h.Err = shortfall(h.Online, d.Rules().Needed(v.expected), "are online", h.Unconfirmed)
 	}
 	return h
 }

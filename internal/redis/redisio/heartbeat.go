@@ -22,11 +22,11 @@ type Leases struct {
 	// Distrust says that the leases on some routes may be forgotten, and must end at
 	// until unless they are renewed.
 	Distrust func(routes map[string]bool, until time.Time)
-	// Check follows each heartbeat to a server that evicts any key, with its routes.
+	// Check follows a heartbeat to a server that may have evicted any key, with its routes.
 	Check func(ctx context.Context, routes []string)
 }
 
-// leastPause keeps failures that hurry the heartbeat from making it spin.
+// leastPause keeps failures that bring the heartbeat forward from making it spin.
 const leastPause = 100 * time.Millisecond
 
 // heartbeat examines the servers on which a client holds leases, about twice a
@@ -34,23 +34,23 @@ const leastPause = 100 * time.Millisecond
 type heartbeat struct {
 	deployment *Deployment
 	leases     *Leases
-	hurried    chan struct{}
-	inFlight   atomic.Int32 // round trips between watch and landed
+	early      chan struct{} // asks for a beat before it is due
+	inFlight   atomic.Int32  // round trips between track and answered
 
 	mu      sync.Mutex
 	running bool
 	used    bool // since the last beat
-	routes  map[string]*watched
+	routes  map[string]*leasedRoute
 }
 
-// watched is a route on which there may be leases.
-type watched struct {
+// leasedRoute is a route on which there may be leases.
+type leasedRoute struct {
 	epoch  *Epoch // in which they were granted
 	expiry time.Time
 }
 
 func newHeartbeat(d *Deployment, leases *Leases) *heartbeat {
-	return &heartbeat{deployment: d, leases: leases, hurried: make(chan struct{}, 1), routes: map[string]*watched{}}
+	return &heartbeat{deployment: d, leases: leases, early: make(chan struct{}, 1), routes: map[string]*leasedRoute{}}
 }
 
 // beatEvery fits several heartbeats into the grace.
@@ -62,8 +62,8 @@ func (d *Deployment) beatEvery() time.Duration {
 	return usual
 }
 
-// watch is told of calls just before they are sent in an epoch. landed must follow.
-func (h *heartbeat) watch(calls []Call, epoch *Epoch, sent time.Time) {
+// track is told of calls just before they are sent in an epoch. answered must follow.
+func (h *heartbeat) track(calls []Call, epoch *Epoch, sent time.Time) {
 	if h == nil {
 		return
 	}
@@ -74,10 +74,10 @@ func (h *heartbeat) watch(calls []Call, epoch *Epoch, sent time.Time) {
 		if calls[i].longest == 0 {
 			continue
 		}
-		// An epoch that is on record stays there until review has told its holders.
+		// An epoch that is on record stays there until distrustOldEpochs has told its holders.
 		w := h.routes[calls[i].route]
 		if w == nil {
-			w = &watched{epoch: epoch}
+			w = &leasedRoute{epoch: epoch}
 			h.routes[calls[i].route] = w
 		}
 		if expiry := sent.Add(calls[i].longest); expiry.After(w.expiry) {
@@ -90,19 +90,19 @@ func (h *heartbeat) watch(calls []Call, epoch *Epoch, sent time.Time) {
 	}
 }
 
-func (h *heartbeat) landed() {
+func (h *heartbeat) answered() {
 	if h != nil {
 		h.inFlight.Add(-1)
 	}
 }
 
-// hurry brings the next beat forward, after a sign that a server may be gone.
-func (h *heartbeat) hurry() {
+// beatSoon brings the next beat forward, after a sign that a server may be gone.
+func (h *heartbeat) beatSoon() {
 	if h == nil {
 		return
 	}
 	select {
-	case h.hurried <- struct{}{}:
+	case h.early <- struct{}{}:
 	default:
 	}
 }
@@ -113,7 +113,7 @@ func (h *heartbeat) run(ctx context.Context) {
 		due, earliest := time.After(every), time.After(min(leastPause, every))
 		select {
 		case <-due:
-		case <-h.hurried:
+		case <-h.early:
 			select {
 			case <-earliest:
 			case <-ctx.Done():
@@ -121,7 +121,7 @@ func (h *heartbeat) run(ctx context.Context) {
 		case <-ctx.Done():
 		}
 		active := h.leases.Active()
-		if ctx.Err() != nil || !h.carryOn(active) {
+		if ctx.Err() != nil || !h.keepRunning(active) {
 			return
 		}
 		// A client that only waits has nothing to lose, and hundreds of them would keep
@@ -130,11 +130,14 @@ func (h *heartbeat) run(ctx context.Context) {
 			continue
 		}
 		// Each server has its own beat, so one that hangs delays no other.
-		for s, routes := range h.review() {
+		for s, routes := range h.distrustOldEpochs() {
 			if s.beating.CompareAndSwap(false, true) {
 				h.deployment.background(func(ctx context.Context) {
-					defer s.beating.Store(false)
-					h.beat(ctx, s, routes)
+					err := h.beat(ctx, s, routes)
+					s.beating.Store(false)
+					if err != nil {
+						h.beatSoon() // another client may have begun a successor's grace already
+					}
 				})
 			} else {
 				h.deployment.topology.refresh()
@@ -143,9 +146,9 @@ func (h *heartbeat) run(ctx context.Context) {
 	}
 }
 
-// carryOn reports false, and forgets all routes, once the client is idle. A call
+// keepRunning reports false, and forgets all routes, once the client is idle. A call
 // may have begun since active was read, and used shows that.
-func (h *heartbeat) carryOn(active bool) bool {
+func (h *heartbeat) keepRunning(active bool) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.running, h.used = active || h.used, false; !h.running {
@@ -154,39 +157,47 @@ func (h *heartbeat) carryOn(active bool) bool {
 	return h.running
 }
 
-func (h *heartbeat) beat(ctx context.Context, s *server, routes []string) {
+// beat fails if the server could not be examined.
+func (h *heartbeat) beat(ctx context.Context, s *server, routes []string) error {
+	d, last := h.deployment, s.view.Load()
 	examining, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	last := s.view.Load()
 	v, err := s.examineAlone(examining)
 	if err != nil {
-		return // the failure has set off a search for the new primary
+		return err
 	}
 	if last != nil && v.sent.Sub(last.sent) > askTimeout {
-		h.review() // it has been waiting for a recent view
+		h.distrustOldEpochs() // it passes over a server whose view is old
+	}
+	if a, oneAddress := d.topology.(*address); oneAddress && v.marker.Watched {
+		a.findSentinelsEarly()
 	}
 	ctx, cancel = context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	if v.epoch.Eviction == trust.EvictsAnything {
+	// A check costs a request for each slot, so a Cluster node is spared that while it
+	// evicts nothing. A single backup is always checked, which makes it the last to go.
+	spared := d.Clustered() && len(routes) > 1 && v.sent.Sub(v.evictedAt) > d.Rules().Grace
+	if v.epoch.Eviction == trust.EvictsAnything && !spared {
 		h.leases.Check(ctx, routes)
 	}
 	// A replica that is missing may have been promoted, while this server keeps
 	// its role for many seconds more.
 	if v.lacksReplica() || v.epoch.shortUntil.isAfter(v.sent) {
-		_ = s.reconfirm(ctx, v) // without it, short trust runs out
+		_ = s.confirm(ctx, v) // without it, short trust runs out
 	}
+	return nil
 }
 
-// review tells the holders on each route whose server is in another epoch than
+// distrustOldEpochs tells the holders on each route whose server is in another epoch than
 // theirs, or is another server. It returns the routes that each server has.
-func (h *heartbeat) review() map[*server][]string {
+func (h *heartbeat) distrustOldEpochs() map[*server][]string {
 	if h == nil {
 		return nil
 	}
 	d, now := h.deployment, time.Now()
 	byServer, outdated := map[*server][]string{}, map[*Epoch]map[string]bool{}
 	h.mu.Lock()
-	// The holders are told under the mutex. Otherwise a second review could return,
+	// The holders are told under the mutex. Otherwise a second call could return,
 	// and let its caller go on in the new epoch, before they had been.
 	defer h.mu.Unlock()
 	for route, w := range h.routes {

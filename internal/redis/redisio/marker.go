@@ -65,18 +65,17 @@ func (x *examination) readMarker(marker *redis.Cmd) error {
 		x.refusal = fmt.Errorf("%w: Redis refuses TIME in scripts, which holdfast cannot do without; allow it (in an ACL, +time), "+
 			"or use another service or store: %s", store.ErrUnsupported, why)
 	}
-	x.stored, x.sighting.Now = text(element(reply, 0)), integer(element(reply, 1))
+	x.stored, x.observed.Now = text(element(reply, 0)), integer(element(reply, 1))
 	return nil
 }
 
 // mark finds the marker of the present epoch, begins one if there is none, and
 // brings it up to date.
 func (x *examination) mark(ctx context.Context) error {
-	d := x.server.deployment
 	stored, known := trust.ParseMarker(x.stored), trust.Marker{}
 	if x.last != nil {
 		known = x.last.marker
-		x.sighting.Confirmed = x.last.epoch.confirmed.isAfter(x.sent.Add(-trust.DefaultGrace))
+		x.observed.Confirmed = x.last.epoch.confirmed.isAfter(x.sent.Add(-trust.DefaultGrace))
 	}
 	if err := x.list(ctx, known.Describes(x.info)); err != nil {
 		return err
@@ -84,18 +83,78 @@ func (x *examination) mark(ctx context.Context) error {
 	switch {
 	case stored.Describes(x.info) && !x.shardLost:
 		x.marker = stored
-	case known.Describes(x.info) && (d.Clustered() || d.heartbeat == nil):
-		// The marker's slot has moved, or none was needed. Elsewhere its loss is a loss of data.
+	case known.Describes(x.info) && !x.lostMarker():
 		x.marker = known
-	default:
-		x.marker = d.Rules().Begin(x.sighting, x.merge(known, stored), rand.Uint64())
-		if x.unbegun = x.mayBegin(ctx); x.unbegun != nil {
-			x.marker.Token = ""
-			return nil
+	}
+	if x.marker.Token == "" {
+		x.begin(ctx, x.merge(known, stored), x.info.WasReplica && !known.IsFrom(x.info) && !stored.IsFrom(x.info))
+	} else if x.wasDeposed(ctx) {
+		x.begin(ctx, x.marker, false)
+	}
+	if x.blocked != nil {
+		x.marker.Token = ""
+		return nil
+	}
+	x.marker = x.marker.Update(x.observed)
+	return x.store(ctx)
+}
+
+// lostMarker reports whether a marker that is missing shows a loss of leases. On a
+// Cluster it may only have moved away with its slot.
+func (x *examination) lostMarker() bool {
+	d := x.server.deployment
+	return d.heartbeat != nil && (!d.Clustered() || x.stored == "" && x.markerKey != "" && x.markerKey == x.last.storedAt)
+}
+
+// wasDeposed reports whether another server may have been the primary since x.marker
+// was made. See [trust.Marker.MayHaveBeenDeposed].
+func (x *examination) wasDeposed(ctx context.Context) bool {
+	if x.last != nil && x.last.marker.Token == x.marker.Token {
+		if renamed := x.last.epoch.renamed.Load(); renamed != nil {
+			x.marker.ConfigEpoch = renamed.configEpoch
+			return true
 		}
 	}
-	x.marker = x.marker.Update(x.sighting)
-	return x.store(ctx)
+	before := x.marker.ConfigEpoch
+	return x.server.deployment.hasShortTrust() && x.marker.MayHaveBeenDeposed(x.info) &&
+		(!x.readConfigEpoch(ctx) || x.marker.ConfigEpoch != before)
+}
+
+// readConfigEpoch puts the Sentinels' number in x.marker, and reports true, if a
+// majority names the server without delay.
+func (x *examination) readConfigEpoch(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, briefAskTimeout)
+	defer cancel()
+	answer, err := x.server.deployment.topology.confirm(ctx, x.server, x.view)
+	// A poll that was already under way may have answers from before the failover.
+	if err != nil || answer.sent.Before(x.sent.Add(-askTimeout)) {
+		return false
+	}
+	x.marker.ConfigEpoch = answer.configEpoch
+	return true
+}
+
+// begin makes the marker of a new epoch, or sets x.blocked.
+func (x *examination) begin(ctx context.Context, earlier trust.Marker, promoted bool) {
+	d := x.server.deployment
+	if earlier.Token == "" && d.hasShortTrust() {
+		// This looks like the server's first use, unless a flush took the last marker.
+		stats := command("info", "commandstats")
+		x.observed.Server.Flushed = x.conn.exchange(ctx, 0, stats) != nil || trust.ParseInfo(text(stats.Val())).Flushed
+	}
+	x.marker = d.Rules().Begin(x.observed, earlier, rand.Uint64())
+	switch {
+	case !d.hasShortTrust() || x.marker.Began == 0:
+		return
+	case promoted:
+		// Until a majority names a promoted server, the same majority can still confirm
+		// the old primary, whose leases would then outlast this grace.
+		x.blocked = d.topology.confirmPromotion(ctx, x)
+	case x.marker.Watched && earlier.Token == "":
+		x.readConfigEpoch(ctx) // a wrong number costs only one needless grace
+	}
+	// The grace begins now, and not when the clock was read.
+	x.marker.Began += time.Since(x.clockSent).Milliseconds() + 1
 }
 
 // list finds out how many replicas Sentinel or the Cluster knows of.
@@ -104,13 +163,13 @@ func (x *examination) list(ctx context.Context, sameEpoch bool) error {
 		x.listed = x.last.listed
 	}
 	if !sameEpoch || x.sent.Sub(x.last.sent) > listingLife {
-		if listed, err := x.server.deployment.topology.listed(ctx, x); err == nil {
+		if listed, err := x.server.deployment.topology.countListed(ctx, x); err == nil {
 			x.listed = listed
 		} else if !sameEpoch {
 			return err
 		}
 	}
-	x.sighting.Listed = x.listed
+	x.observed.Listed = x.listed
 	return nil
 }
 
@@ -129,30 +188,17 @@ func (x *examination) merge(known, stored trust.Marker) trust.Marker {
 // hasShortTrust reports whether calls can go on while a replica is missing.
 func (d *Deployment) hasShortTrust() bool { return d.heartbeat != nil && d.Rules().Grace > 0 }
 
-// mayBegin returns why the grace of a new epoch cannot begin yet.
-//
-// Until a majority names a promoted server, the same majority can still confirm
-// the old primary, whose leases would then outlast this grace.
-func (x *examination) mayBegin(ctx context.Context) error {
-	d := x.server.deployment
-	if !d.hasShortTrust() || !x.info.WasReplica {
-		return nil
-	}
-	if err := d.topology.confirmPromotion(ctx, x); err != nil {
-		return err
-	}
-	// The grace begins now, and not when the clock was read.
-	x.marker.Began += time.Since(x.clockSent).Milliseconds() + 1
-	return nil
-}
-
 // store writes the marker if it has changed and is of use to other clients.
 func (x *examination) store(ctx context.Context) error {
-	d := x.server.deployment
-	if x.markerKey == "" || x.marker == trust.ParseMarker(x.stored) || d.heartbeat == nil && x.stored == "" && x.marker.Replicas == 0 {
+	d, before := x.server.deployment, trust.ParseMarker(x.stored)
+	if x.marker == before {
+		x.storedAt = x.markerKey
 		return nil
 	}
-	isNew := x.marker.Token != trust.ParseMarker(x.stored).Token
+	if x.markerKey == "" || d.heartbeat == nil && x.stored == "" && x.marker.Replicas == 0 {
+		return nil
+	}
+	isNew := x.marker.Token != before.Token
 	change, sent := x.markerCommand(x.stored, x.marker.String()), time.Now()
 	if err := x.conn.exchange(ctx, 0, change); err != nil {
 		return Classify(err)
@@ -160,15 +206,17 @@ func (x *examination) store(ctx context.Context) error {
 	if err := x.readMarker(change); err != nil {
 		// A server that refuses writes grants nothing, but its holders still need this view.
 		if isNew && !d.Clustered() && d.heartbeat != nil {
-			x.unbegun, x.marker.Token = err, ""
+			x.blocked, x.marker.Token = err, ""
 		}
 		return nil
 	}
 	x.clockSent, x.clockRead = sent, time.Now()
+	// Another client may have written first. Its marker will do, unless it only
+	// updated the one whose epoch is over.
 	winner := trust.ParseMarker(x.stored)
-	if !winner.Describes(x.info) {
+	if !winner.Describes(x.info) || isNew && winner.Token == before.Token {
 		return errSuperseded
 	}
-	x.marker = winner.Update(x.sighting)
+	x.marker, x.storedAt = winner.Update(x.observed), x.markerKey
 	return nil
 }

@@ -21,10 +21,12 @@ type scenario struct {
 	first, second *simNode
 }
 
-func play(t *testing.T, s setup, story func(scenario)) {
+func play(t *testing.T, s setup, story func(scenario)) { playSeed(t, s, 0, story) }
+
+func playSeed(t *testing.T, s setup, seed uint64, story func(scenario)) {
 	s.replicas, s.supervise = 1, func(*world) {}
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(0, s)
+		w := newWorld(seed, s)
 		go w.run(t.Context().Done())
 		t.Cleanup(func() { time.Sleep(time.Minute) })
 		story(scenario{t, w, w.nodes[0], w.nodes[1]})
@@ -147,6 +149,14 @@ func TestAPromotedServerIsNotTakenForOneWithoutReplicas(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAClusterNodeThatIsPromotedEmptyExpectsItsPredecessor(t *testing.T) {
+	play(t, clustered, func(s scenario) {
+		s.change(func() { s.sever([]*host{s.first.host}, []*host{s.second.host}) })
+		s.replaceFirst()
+		require.Equal(s, trust.Short, s.trustOf(s.client()))
+	})
 }
 
 func TestHiddenSentinelsAreAskedForReplicasThatAnEmptyServerHasForgotten(t *testing.T) {

@@ -8,9 +8,9 @@ import (
 	"maps"
 	"net"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -18,166 +18,132 @@ import (
 	"github.com/holdfast-lock/holdfast/store"
 )
 
-var errNotNamed = store.Unavailable(errors.New("the majority does not name this server as a primary"))
-
 // sentinels are those that watch one primary. Only the Sentinel that leads a
 // failover knows of it at first, so one answer proves nothing: all are asked.
 type sentinels struct {
-	deployment   *Deployment
-	name         string
-	login        endpoint
-	everAnswered atomic.Bool
+	deployment *Deployment
+	name       string
+	login      endpoint
+	// answering is set if any answered the last poll.
+	answering atomic.Bool
+	// size is the most Sentinels that any has known of. One that has just been
+	// reset knows no others, and must not be a majority by itself.
+	size int // only poll uses it, and one runs at a time
 
 	mu    sync.Mutex
 	pools map[string]*pool // by address
-	// size is the most Sentinels that any has known of. One that has just been
-	// reset knows no others, and must not be a majority by itself.
-	size int
 }
 
-// verdict is what the Sentinels say of the primary.
-type verdict struct {
-	sent time.Time
-	// address is the majority's choice or, if there is an error, the most common one.
-	address, runID string
-	replicas       int
+// sentinelReport is what one Sentinel, or all together, say of the primary.
+type sentinelReport struct {
+	confirmation
+	address string
+	// runID is empty if it is not known yet.
+	runID    string
+	replicas int
 }
 
-// opinion is what one Sentinel says.
-type opinion struct {
-	verdict
+// sentinelAnswer is one Sentinel's report.
+type sentinelAnswer struct {
+	sentinelReport
 	// id tells Sentinels apart, since one can have several addresses.
 	id     string
 	others []string
-	err    error
 }
 
 func newSentinels(d *Deployment, name string, login endpoint, addresses []string) *sentinels {
 	g := &sentinels{deployment: d, name: name, login: login, pools: map[string]*pool{}}
 	for _, address := range addresses {
-		g.meet(address)
+		g.poolOf(address)
 	}
 	return g
 }
 
-// meet returns the pool of a Sentinel that was unknown, and otherwise nil.
-func (g *sentinels) meet(address string) *pool {
+// poolOf adds the Sentinel to those that are asked, if it is new.
+func (g *sentinels) poolOf(address string) *pool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.pools[address] != nil {
-		return nil
+	if g.pools[address] == nil {
+		g.pools[address] = g.deployment.newPool(0, func(ctx context.Context) (*conn, error) {
+			return g.deployment.dial(ctx, g.login.at(address), func() {})
+		})
 	}
-	g.pools[address] = g.deployment.newPool(0, func(ctx context.Context) (*conn, error) {
-		return g.deployment.dial(ctx, g.login.at(address), func() {})
-	})
 	return g.pools[address]
 }
 
 // ask returns as soon as a majority agrees, so a Sentinel that hangs costs nothing.
-func (g *sentinels) ask(ctx context.Context) (verdict, error) {
-	return share(ctx, g.deployment, "ask Sentinels", g.poll)
+// Without a majority it fails, and still returns the most common answer.
+func (g *sentinels) ask(ctx context.Context) (sentinelReport, error) {
+	return share(ctx, g.deployment, "ask Sentinels", func(context.Context) (sentinelReport, error) {
+		report, err := g.poll()
+		g.answering.Store(report.address != "")
+		return report, err
+	})
 }
 
-func (g *sentinels) poll(ctx context.Context) (verdict, error) {
-	sent, opinions, over, pending := time.Now(), make(chan opinion), make(chan struct{}), 0
-	defer close(over)
-	consult := func(p *pool) {
-		if p != nil && g.deployment.background(func(ctx context.Context) {
-			select {
-			case opinions <- g.consult(ctx, p):
-			case <-over:
-			}
-		}) {
-			pending++
-		}
-	}
+func (g *sentinels) poll() (sentinelReport, error) {
+	p := newPoll(g.deployment, g.askOne)
 	g.mu.Lock()
-	pools := slices.Collect(maps.Values(g.pools))
+	known := slices.Collect(maps.Keys(g.pools))
 	g.mu.Unlock()
-	for _, p := range pools {
-		consult(p)
-	}
+	p.ask(known)
 
-	best, failure := verdict{sent: sent}, ctx.Err()
-	voters, byAddress := map[string]bool{}, map[string][]opinion{}
-	// Some may never answer. Until any has, there is nothing to go on, and a slow
-	// answer is worth its whole timeout.
-	var enough <-chan time.Time
-	for ; pending > 0; pending-- {
-		var o opinion
-		select {
-		case o = <-opinions:
-		case <-enough:
-			return best, g.noMajority(len(voters), failure)
-		}
-		if o.err != nil || voters[o.id] {
-			failure = cmp.Or(failure, o.err)
+	best := sentinelReport{confirmation: confirmation{sent: p.sent}}
+	voters, byAddress := map[string]bool{}, map[string][]sentinelAnswer{}
+	for _, answer := range p.answers(nil) {
+		if voters[answer.id] {
 			continue
 		}
-		if voters[o.id] = true; enough == nil {
-			enough = time.After(askTimeout)
-		}
-		g.everAnswered.Store(true)
-		for _, other := range o.others {
-			consult(g.meet(other))
-		}
-		byAddress[o.address], best.replicas = append(byAddress[o.address], o), max(best.replicas, o.replicas)
-		agreed := byAddress[o.address]
-		if len(agreed) >= len(byAddress[best.address]) {
-			best.address, best.runID = o.address, ""
+		voters[answer.id] = true
+		p.ask(answer.others)
+		g.size, best.replicas = max(g.size, len(answer.others)+1, len(voters)), max(best.replicas, answer.replicas)
+		agreed := append(byAddress[answer.address], answer)
+		if byAddress[answer.address] = agreed; len(agreed) >= len(byAddress[best.address]) {
+			best.address, best.runID, best.configEpoch = answer.address, "", 0
 			for _, same := range agreed {
-				best.runID = cmp.Or(best.runID, same.runID)
+				// One that has missed a failover and its reversal still has the old number. But
+				// any two majorities share a Sentinel, so the highest shows both.
+				best.runID, best.configEpoch = cmp.Or(best.runID, same.runID), max(best.configEpoch, same.configEpoch)
 			}
 		}
-		if len(agreed) > g.grow(len(o.others)+1, len(voters))/2 {
+		if len(agreed) > g.size/2 {
 			return best, nil
 		}
 	}
 	if len(voters) == 0 {
-		return best, fmt.Errorf("no Sentinel answered: %w", cmp.Or(failure, store.ErrClosed))
+		return best, fmt.Errorf("no Sentinel answered: %w", cmp.Or(p.failure, store.ErrClosed))
 	}
-	return best, g.noMajority(len(voters), failure)
-}
-
-// grow returns how many Sentinels there are, given that there are at least so many.
-func (g *sentinels) grow(atLeast ...int) int {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.size = slices.Max(append(atLeast, g.size))
-	return g.size
-}
-
-func (g *sentinels) noMajority(answered int, failure error) error {
-	why := fmt.Sprintf("%d of %d Sentinels answered, and no majority names one primary", answered, g.grow())
-	if failure != nil {
-		why += " (" + failure.Error() + ")"
+	why := fmt.Sprintf("%d of %d Sentinels answered, and no majority names one primary", len(voters), g.size)
+	if p.failure != nil {
+		why += " (" + p.failure.Error() + ")"
 	}
-	return store.Unavailable(errors.New(why))
+	return best, store.Unavailable(errors.New(why))
 }
 
-func (g *sentinels) consult(ctx context.Context, p *pool) (o opinion) {
+func (g *sentinels) askOne(ctx context.Context, address string) (a sentinelAnswer, _ error) {
 	named, primary := command("sentinel", "get-master-addr-by-name", g.name), command("sentinel", "master", g.name)
 	others, info := command("sentinel", "sentinels", g.name), command("info", "server")
-	if o.err = p.do(ctx, named, primary, others, info); o.err != nil {
-		return o
+	if err := g.poolOf(address).do(ctx, named, primary, others, info); err != nil {
+		return a, err
 	}
 	if errors.Is(named.Err(), redis.Nil) {
-		return opinion{err: store.Unavailable(fmt.Errorf("a Sentinel knows no master named %q", g.name))}
+		return a, store.Unavailable(fmt.Errorf("a Sentinel knows no master named %q", g.name))
 	}
-	if o.err = Classify(cmp.Or(named.Err(), primary.Err(), others.Err(), info.Err())); o.err != nil {
-		return o
+	if err := cmp.Or(named.Err(), primary.Err(), others.Err(), info.Err()); err != nil {
+		return a, Classify(err)
 	}
-	o.id = trust.ParseInfo(text(info.Val())).RunID
-	o.address = net.JoinHostPort(text(element(named.Val(), 0)), text(element(named.Val(), 1)))
+	a.id = trust.ParseInfo(text(info.Val())).RunID
+	a.address = net.JoinHostPort(text(element(named.Val(), 0)), text(element(named.Val(), 1)))
 	// During a failover its leader names the new primary, but still describes the old.
-	if addressIn(primary.Val()) == o.address {
-		o.runID = field(primary.Val(), "runid")
+	if addressIn(primary.Val()) == a.address {
+		a.runID = field(primary.Val(), "runid")
 	}
-	o.replicas, _ = redis.NewCmdResult(field(primary.Val(), "num-slaves"), nil).Int()
+	a.replicas, _ = strconv.Atoi(field(primary.Val(), "num-slaves"))
+	a.configEpoch, _ = strconv.ParseInt(field(primary.Val(), "config-epoch"), 10, 64)
 	for _, other := range list(others.Val()) {
-		o.others = append(o.others, addressIn(other))
+		a.others = append(a.others, addressIn(other))
 	}
-	return o
+	return a, nil
 }
 
 // field reads a list of names and values.

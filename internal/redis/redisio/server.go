@@ -47,7 +47,7 @@ func newServer(d *Deployment, address string, locate func(context.Context) (endp
 		if err != nil {
 			return nil, err
 		}
-		return d.dial(ctx, e, d.heartbeat.hurry)
+		return d.dial(ctx, e, d.heartbeat.beatSoon)
 	})
 	return s
 }
@@ -59,7 +59,7 @@ func (s *server) failed(err error) {
 	}
 	s.pool.dropIdle()
 	s.deployment.topology.refresh()
-	s.deployment.heartbeat.hurry()
+	s.deployment.heartbeat.beatSoon()
 }
 
 // attempt is one way to send calls to a server.
@@ -130,10 +130,10 @@ func (a attempt) send(ctx context.Context, calls []Call) []Result {
 
 	var v *view
 	var epoch *Epoch
-	var acks acknowledgement
+	var acks replicaWait
 	if a.durable || d.heartbeat != nil || slices.ContainsFunc(calls, Call.needsEpoch) {
 		if v, err = s.viewOn(ctx, c); err == nil && a.durable {
-			acks, err = s.prepare(ctx, v, calls)
+			acks, err = s.planWait(ctx, v, calls)
 		}
 		if err != nil {
 			return failAll(calls, err)
@@ -158,8 +158,8 @@ func (a attempt) send(ctx context.Context, calls []Call) []Result {
 		commands = append(commands, info)
 	}
 	if a.durable {
-		d.heartbeat.watch(calls, epoch, sent)
-		defer d.heartbeat.landed()
+		d.heartbeat.track(calls, epoch, sent)
+		defer d.heartbeat.answered()
 	}
 	failure := c.exchange(ctx, acks.timeout, commands...)
 	if failure == nil && info != nil {
@@ -182,9 +182,9 @@ func (a attempt) send(ctx context.Context, calls []Call) []Result {
 	if !ran {
 		s.failed(results[0].Err)
 	} else if a.durable {
-		horizon, unacknowledged := s.judge(ctx, acks)
+		horizon, unacknowledged := acks.conclude(ctx, c)
 		for i := range results {
-			results[i].Replicated, results[i].Horizon, results[i].Unacknowledged = acks.needed > 0, horizon, unacknowledged
+			results[i].Replicated, results[i].Horizon, results[i].Unacknowledged = acks.replicated, horizon, unacknowledged
 		}
 	}
 	return results

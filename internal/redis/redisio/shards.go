@@ -50,7 +50,7 @@ func lostAProbe(probes []*redis.Cmd) bool {
 // restoreProbes must follow the new marker. Otherwise another client could find
 // the probes whole beside the old one.
 func (x *examination) restoreProbes(ctx context.Context) error {
-	if !x.shardLost || x.unbegun != nil {
+	if !x.shardLost || x.blocked != nil {
 		return nil
 	}
 	return Classify(x.conn.exchange(ctx, 0, x.server.deployment.probes(true)...))

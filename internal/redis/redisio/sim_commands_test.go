@@ -16,6 +16,9 @@ func (w *world) answer(n *simNode, args []any) any {
 	switch args[0] {
 	case "info":
 		return n.info()
+	case "set", "del":
+		n.offset++
+		return "OK"
 	case "pubsub":
 		return []any{helloChannel, w.subscribers(n)}
 	case "sentinel":
@@ -43,15 +46,16 @@ func (n *simNode) info() string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "run_id:%s\r\nuptime_in_seconds:%d\r\nmaxmemory:0\r\nrole:%s\r\nmaster_replid:%s\r\nmaster_replid2:%s\r\n",
 		n.runID, time.Now().Unix()-n.started.Unix(), role, n.replID, cmp.Or(n.replID2, "0000"))
+	fmt.Fprintf(&b, "sync_partial_err:%d\r\nmaster_repl_offset:%d\r\n", n.refusedResyncs, n.offset)
 	for i, l := range n.links {
 		state := "online"
 		if l.acknowledged < 0 {
 			state = "wait_bgsave"
 		}
-		fmt.Fprintf(&b, "slave%d:ip=10.0.0.1,port=6379,state=%s,lag=%d\r\n", i, state, time.Now().Unix()-l.lastHeard.Unix())
+		fmt.Fprintf(&b, "slave%d:ip=10.0.0.1,port=6379,state=%s,offset=%d,lag=%d\r\n", i, state, l.acknowledged, time.Now().Unix()-l.lastHeard.Unix())
 	}
 	for i := range n.tools {
-		fmt.Fprintf(&b, "slave%d:ip=10.0.0.2,port=0,state=online,lag=0\r\n", len(n.links)+i)
+		fmt.Fprintf(&b, "slave%d:ip=10.0.0.2,port=0,state=online,offset=%d,lag=0\r\n", len(n.links)+i, n.offset)
 	}
 	return b.String()
 }
@@ -80,7 +84,7 @@ func (w *world) answerAsSentinel(s *simNode, question any) any {
 		address := describe(s.primary)
 		return []any{address[1], address[3]}
 	case "master":
-		return describe(s.primary, "runid", s.primaryRunID, "num-slaves", fmt.Sprint(len(w.nodes)-1))
+		return describe(s.primary, "runid", s.primaryRunID, "num-slaves", fmt.Sprint(len(w.nodes)-1), "config-epoch", fmt.Sprint(s.configEpoch))
 	default:
 		var others []any
 		for _, other := range w.voters {

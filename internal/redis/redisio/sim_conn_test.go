@@ -12,6 +12,9 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
+// helloEvery is the time between a Sentinel's announcements. All may make theirs together.
+const helloEvery = 2 * time.Second
+
 // simTimeout is go-redis's usual ReadTimeout.
 const simTimeout = 3 * time.Second
 
@@ -178,9 +181,9 @@ func (c *simConn) awaitHello() string {
 	w := c.world
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for c.pause(c.ctx, time.Now().Add(w.jitter.between(0, time.Second)), nil) == nil {
-		for _, s := range w.voters {
-			if w.talks(s.host, c.to.host) && w.talks(c.from, c.to.host) && !w.jitter.oneIn(3) {
+	for c.pause(c.ctx, time.Now().Add(w.jitter.between(0, helloEvery)), nil) == nil {
+		for _, i := range w.jitter.Perm(len(w.voters)) {
+			if s := w.voters[i]; w.talks(s.host, c.to.host) && w.talks(c.from, c.to.host) {
 				return strings.Replace(s.address, ":", ",", 1) + "," + s.runID + ",0,main"
 			}
 		}

@@ -125,7 +125,7 @@ func (w *world) watch() {
 	for _, s := range w.voters {
 		w.observe(s, w.voters)
 		if w.votesAgainst(s) > len(w.voters)/2 && s.configEpoch == w.configEpoch && w.oneIn(4) {
-			w.leadFailover(s)
+			w.leadFailover(s, pick(w, w.nodes))
 		}
 		// A Sentinel that is behind corrects servers too, by what it believes. But
 		// it must first have watched the server in that role for a while.
@@ -144,17 +144,15 @@ func (w *world) watch() {
 
 func (w *world) forceFailover() {
 	if s := pick(w, w.voters); s.configEpoch == w.configEpoch {
-		w.leadFailover(s)
+		w.leadFailover(s, pick(w, w.nodes))
 	}
 }
 
-// leadFailover promotes any replica that the leader reaches, however stale.
-func (w *world) leadFailover(leader *simNode) {
-	chosen, old := pick(w, w.nodes), leader.primary
-	// A deposed primary that is named again begins no epoch. The rules cover that
-	// only once its successor has been a replica for the grace.
-	tooSoon := chosen.follows == nil && (old.follows == nil || time.Since(old.changedRole) < trust.DefaultGrace)
-	if chosen == old || tooSoon || !w.talks(leader.host, chosen.host) {
+// leadFailover names any server that the leader reaches: a replica however stale,
+// or a deposed primary that has not been made a replica yet.
+func (w *world) leadFailover(leader, chosen *simNode) {
+	old := leader.primary
+	if chosen == old || !w.talks(leader.host, chosen.host) {
 		return
 	}
 	w.appoint(leader, chosen)

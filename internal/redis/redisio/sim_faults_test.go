@@ -21,10 +21,11 @@ type family struct {
 
 var families = []family{
 	{name: "DataLoss", faults: []fault{
-		restartWithLoss, restartWithLoss, restartWithLoss, partitionServers, freezeAny, cutReplication, attachTool, failOverByHand,
+		restartWithLoss, restartWithLoss, restartWithLoss, partitionServers, freezeAny, cutReplication, attachTool, failOverByHand, failOverAndBack,
 	}},
 	{name: "Partitions", faults: []fault{
 		partitionAll, partitionAll, partitionAll, crash, freezeAny, cutReplication, attachTool, failOverByHand, failOverAndPartition, slowDown,
+		failOverAndBack,
 	}},
 	{name: "ReplicaTrouble", gentle: true, faults: []fault{freezeReplica, stopReplica, attachTool}},
 }
@@ -66,6 +67,9 @@ func crash(w *world) func() {
 // restartWithLoss mostly restarts at once, empty or from an old snapshot.
 func restartWithLoss(w *world) func() {
 	n := w.anyNode()
+	if n.frozen > 0 {
+		return func() {} // see freezeAny
+	}
 	end := w.stop(n, func() dataset { return pick(w, []dataset{{}, n.snapshot}) })
 	if w.oneIn(3) {
 		return end
@@ -83,7 +87,15 @@ func (w *world) freeze(n *simNode) (end func()) {
 	}
 }
 
-func freezeAny(w *world) func() { return w.freeze(pick(w, append(w.servers(), w.primary()))) }
+// freezeAny spares a server that has lost its data and not been seen since. To
+// freeze that one would cut its holders off, which the rules do not cover.
+func freezeAny(w *world) func() {
+	n := pick(w, append(w.servers(), w.primary()))
+	if n.data.marker == "" && slices.Contains(w.nodes, n) {
+		return func() {}
+	}
+	return w.freeze(n)
+}
 
 func freezeReplica(w *world) func() {
 	if len(w.nodes) == 1 {
@@ -140,8 +152,9 @@ func attachTool(w *world) func() {
 	n := w.primary()
 	w.note("a backup tool attaches to %s", n.name)
 	w.needBacklog(n)
-	n.tools++
-	return func() { n.tools-- }
+	silent := w.IntN(2)
+	n.tools, n.silentTools = n.tools+1, n.silentTools+silent
+	return func() { n.tools, n.silentTools = n.tools-1, n.silentTools-silent }
 }
 
 // failOverByHand may leave the one Sentinel that knows of it frozen.
@@ -154,6 +167,28 @@ func failOverByHand(w *world) func() {
 		}
 	}
 	return func() {}
+}
+
+// failOverAndBack gives a primary that Sentinel has deposed its place again, before
+// it has been a replica. Either Sentinel names it, or its successor is made its replica.
+func failOverAndBack(w *world) func() {
+	if !w.setup.sentinels {
+		return func() {}
+	}
+	leader := pick(w, w.voters)
+	deposed, successor := leader.primary, pick(w, w.nodes)
+	if leader.configEpoch == w.configEpoch {
+		w.leadFailover(leader, successor)
+	}
+	return func() {
+		switch {
+		case deposed == successor || deposed.follows != nil || leader.configEpoch != w.configEpoch:
+		case w.oneIn(2):
+			w.leadFailover(leader, deposed)
+		default:
+			w.demote(successor, deposed)
+		}
+	}
 }
 
 // failOverAndPartition cuts the network before the news has spread.

@@ -107,13 +107,6 @@ func (r *schedule) draw(most time.Duration) time.Duration {
 	return r.jitter.between(0, most)
 }
 
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-}
-
 // runClient replaces its process now and then, since a new one knows nothing of the past.
 func (r *schedule) runClient(ctx context.Context, client int, on *host) {
 	for ctx.Err() == nil {

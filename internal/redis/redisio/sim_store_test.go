@@ -69,7 +69,7 @@ func (s *simStore) Acquire(ctx context.Context, c *store.Claim) (store.State, er
 			if pause, err := r.In.Pause(); pause > 0 || err != nil {
 				return store.State{Paused: err == nil, Retry: pause + time.Millisecond}, err
 			}
-			r.In.Doubt()
+			r.In.Recheck()
 		}
 	}
 	return store.State{}, store.Unavailable(errors.New("the marker keeps changing"))

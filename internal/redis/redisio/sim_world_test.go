@@ -73,6 +73,10 @@ type simNode struct {
 	links      []*link
 	tools      int
 	hasBacklog bool
+	// refusedResyncs counts the replicas that came with another history.
+	refusedResyncs int
+	// silentTools is how many of the tools acknowledge nothing.
+	silentTools int
 
 	belief
 	// watchedFor is how long a Sentinel has reached each of the world's nodes.
@@ -201,6 +205,9 @@ func (w *world) replicate() {
 		}
 		l := w.attach(r)
 		if l.lastHeard = now; !now.Before(l.onlineFrom) {
+			if r.hasBacklog && r.replID != p.replID && r.replID != p.replID2 {
+				p.refusedResyncs++
+			}
 			r.data, r.offset, r.replID, r.hasBacklog, l.acknowledged = p.data, p.offset, p.replID, true, p.offset
 		}
 	}
@@ -227,7 +234,7 @@ func (w *world) needBacklog(p *simNode) {
 
 // acknowledged is the answer to WAIT. Backup tools count too.
 func (n *simNode) acknowledged(offset int) int {
-	count := n.tools
+	count := n.tools - n.silentTools
 	for _, l := range n.links {
 		if l.acknowledged >= offset {
 			count++
@@ -243,7 +250,7 @@ func (w *world) restart(n *simNode, data dataset) {
 		n.replID2 = n.replID // as from a snapshot of Redis 7
 	}
 	n.runID, n.replID, n.started, n.data = w.newID(), w.newID(), time.Now(), data
-	n.links, n.hasBacklog = nil, n.replID2 != ""
+	n.links, n.hasBacklog, n.refusedResyncs = nil, n.replID2 != "", 0
 }
 
 func (w *world) promote(n *simNode) {
@@ -255,6 +262,7 @@ func (w *world) promote(n *simNode) {
 func (w *world) demote(n, primary *simNode) {
 	if n.follows != primary {
 		w.note("%s follows %s", n.name, primary.name)
+		n.hasBacklog = n.hasBacklog || n.follows == nil // a primary offers its own history
 		n.follows, n.links, n.changedRole = primary, nil, time.Now()
 	}
 }

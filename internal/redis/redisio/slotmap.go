@@ -77,18 +77,27 @@ func redirectTarget(target, origin string) string {
 }
 
 // countReplicas reads CLUSTER NODES, which unlike CLUSTER SLOTS also lists the
-// replicas that have failed or are syncing. It counts those of the node that answered.
-func countReplicas(nodes string) int {
-	var own string
+// replicas that have failed or are syncing. own counts those of the node that
+// answered, and unassigned the primaries without slots and their replicas.
+func countReplicas(nodes string) (own, unassigned int) {
+	const flags, primary, firstSlot = 2, 3, 8 // positions in a line, which starts with the node's id
+	var myself string
+	var withoutSlots []string
 	byPrimary := map[string]int{}
 	for line := range strings.Lines(nodes) {
-		// The node's id, address, flags and primary, and more.
-		if fields := strings.Fields(line); len(fields) > 3 {
-			byPrimary[fields[3]]++
-			if strings.Contains(fields[2], "myself") {
-				own = fields[0]
-			}
+		fields := strings.Fields(line)
+		if len(fields) <= primary {
+			continue
+		}
+		byPrimary[fields[primary]]++
+		if strings.Contains(fields[flags], "myself") {
+			myself = fields[0]
+		} else if strings.Contains(fields[flags], "master") && len(fields) <= firstSlot {
+			withoutSlots = append(withoutSlots, fields[0])
 		}
 	}
-	return byPrimary[own]
+	for _, id := range withoutSlots {
+		unassigned += 1 + byPrimary[id]
+	}
+	return byPrimary[myself], unassigned
 }

@@ -52,9 +52,10 @@ bb 192.0.2.2:7000@17000 master - 0 1 2 connected 8192-16383
 cc 192.0.2.3:7000@17000 slave aa 0 1 1 connected
 dd 192.0.2.4:7000@17000 slave,fail aa 5 1 1 disconnected
 ee 192.0.2.5:7000@17000 slave bb 0 1 2 connected
+ff 192.0.2.6:7000@17000 master,fail - 5 1 3 disconnected
 `
-	require.Equal(t, 2, countReplicas(nodes))
-	require.Zero(t, countReplicas(""))
+	own, unassigned := countReplicas(nodes)
+	require.Equal(t, [2]int{2, 1}, [2]int{own, unassigned})
 }
 
 // Whoever confirms the old primary must include one who has confirmed the promotion.

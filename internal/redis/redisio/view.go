@@ -28,11 +28,15 @@ type view struct {
 	address, peer string
 	info          trust.Info
 	marker        trust.Marker
-	epoch         *Epoch
+	// storedAt is the key that has the marker, if any does.
+	storedAt string
+	epoch    *Epoch
+	// evictedAt is the last examination that could not rule out new evictions.
+	evictedAt time.Time
 	// listed and expected count replicas, as in package trust.
 	listed, expected int
-	// anonymous is set for a server that does not identify itself. It has no epochs.
-	anonymous bool
+	// unidentified is set for a server that does not identify itself. It has no epochs.
+	unidentified bool
 	// canWait is set once the server has accepted WAIT.
 	canWait bool
 	// refusal is why no durable call can be relied on.
@@ -46,7 +50,7 @@ func (s *server) viewOn(ctx context.Context, c *conn) (*view, error) {
 	switch {
 	case v == nil || c.epoch != v.epoch || s.suspect.Load():
 		return s.examine(ctx, c)
-	case v.refusal != nil || v.epoch.unbegun != nil:
+	case v.refusal != nil || v.epoch.blocked != nil:
 		life = troubledViewLife
 	case v.sent.Before(v.epoch.graceEndsFirst) && s.deployment.heartbeat != nil:
 		// Just after a restart a server shows neither its replicas nor its Sentinels,
@@ -86,7 +90,7 @@ func (x *examination) adopt() error {
 	}
 	s.adopting.Unlock()
 	if !same {
-		s.deployment.heartbeat.review()
+		s.deployment.heartbeat.distrustOldEpochs()
 	}
 	return nil
 }
@@ -95,9 +99,9 @@ func (x *examination) adopt() error {
 func (x *examination) isInEpochOf(last *view) bool {
 	switch {
 	case x.marker.Token == "" || last.marker.Token == "":
-		return x.marker.Token == last.marker.Token && x.info.Epoch() == last.info.Epoch() && (x.unbegun == nil) == (last.epoch.unbegun == nil)
-	case x.server.deployment.Clustered():
-		// Two clients may each have written a marker, as its slot moved.
+		return x.marker.Token == last.marker.Token && x.info.Epoch() == last.info.Epoch() && (x.blocked == nil) == (last.epoch.blocked == nil)
+	case x.server.deployment.Clustered() && x.storedAt != last.storedAt:
+		// The marker's slot has moved, so a client that came since has had to write a new one.
 		return last.marker.Describes(x.info)
 	default:
 		return x.marker.Token == last.marker.Token
@@ -106,9 +110,9 @@ func (x *examination) isInEpochOf(last *view) bool {
 
 func (x *examination) newEpoch() *Epoch {
 	d := x.server.deployment
-	e := &Epoch{Eviction: x.info.Eviction, server: x.server, unbegun: x.unbegun, horizon: store.NewHorizon()}
-	if x.anonymous || x.refusal != nil && x.marker.Token == "" {
-		e.unbegun = x.refusal
+	e := &Epoch{Eviction: x.info.Eviction, server: x.server, blocked: x.blocked, horizon: store.NewHorizon()}
+	if x.unidentified || x.refusal != nil && x.marker.Token == "" {
+		e.blocked = x.refusal
 		return e
 	}
 	if d.checksMarker() {
@@ -116,9 +120,9 @@ func (x *examination) newEpoch() *Epoch {
 	} else if d.sharded.Load() {
 		e.scriptSuffix = "-- " + x.marker.Token
 	}
-	left := d.Rules().GraceLeft(x.marker, x.sighting.Now)
+	left := d.Rules().GraceLeft(x.marker, x.observed.Now)
 	e.graceEndsFirst, e.graceEndsLast = x.clockSent.Add(left), x.clockRead.Add(left)
-	if x.marker.Began > x.sighting.Now && left > 0 {
+	if x.marker.Began > x.observed.Now && left > 0 {
 		// The grace began after the clock was read.
 		e.graceEndsLast = time.Now().Add(left)
 	}

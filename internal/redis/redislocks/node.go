@@ -238,7 +238,7 @@ func paused(o *op) (store.State, error) {
 		return store.State{}, store.NoEffect(err)
 	}
 	if pause = max(pause, time.Duration(o.x)*time.Millisecond); pause == 0 {
-		o.batch.In.Doubt()
+		o.batch.In.Recheck()
 		return store.State{}, nil
 	}
 	return store.State{Paused: true, Retry: pause + time.Millisecond}, nil

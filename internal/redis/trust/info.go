@@ -36,14 +36,22 @@ type Info struct {
 	Connected, Responsive int
 	// Tools counts what syncs and acknowledges as a replica does, but is never promoted.
 	Tools int
+	// Offset is how far the server's stream of writes has got.
+	Offset int64
+	// Resyncs counts the replicas that came with a history which the server could not
+	// continue. One that has been a primary meanwhile is among them; a tool is not.
+	Resyncs int64
 
-	Eviction   Eviction
-	HasEvicted bool
+	Eviction Eviction
+	// Evicted is how many keys the server has evicted, or -1 if it does not say.
+	Evicted int64
+	// Flushed is set if the section commandstats shows a FLUSHALL, FLUSHDB or SWAPDB.
+	Flushed bool
 }
 
 // ParseInfo reads any of INFO's sections.
 func ParseInfo(text string) Info {
-	info := Info{Eviction: EvictsNothing}
+	info := Info{Eviction: EvictsNothing, Evicted: -1}
 	var limited bool
 	var policy string
 	for line := range strings.Lines(text) {
@@ -58,17 +66,23 @@ func ParseInfo(text string) Info {
 		case "role":
 			info.Role = value
 		case "uptime_in_seconds":
-			seconds, _ := strconv.Atoi(value) // zero reads as just started
-			info.Uptime = time.Duration(seconds) * time.Second
+			info.Uptime = time.Duration(number(value)) * time.Second
+		case "master_repl_offset":
+			info.Offset = number(value)
+		case "sync_partial_err":
+			info.Resyncs = number(value)
+		case "cmdstat_flushall", "cmdstat_flushdb", "cmdstat_swapdb":
+			// A command that was only ever refused is listed too.
+			info.Flushed = info.Flushed || !strings.HasPrefix(value, "calls=0,")
 		case "maxmemory":
 			limited = value != "0"
 		case "maxmemory_policy":
 			policy = value
 		case "evicted_keys":
-			info.HasEvicted = value != "0"
+			info.Evicted = number(value)
 		default:
-			if strings.HasPrefix(name, "slave") && strings.HasPrefix(value, "ip=") {
-				info.addReplica(value)
+			if r, ok := parseReplica(name, value); ok {
+				info.addReplica(r)
 			}
 		}
 	}
@@ -84,33 +98,60 @@ func ParseInfo(text string) Info {
 	return info
 }
 
-// addReplica reads a line such as ip=10.0.0.2,port=6379,state=online,offset=14,lag=0.
-func (i *Info) addReplica(line string) {
-	var tool, hidden, online, late bool
+// number reads anything else as zero.
+func number(text string) int64 {
+	n, _ := strconv.ParseInt(text, 10, 64)
+	return n
+}
+
+// replica is a line such as slave0:ip=10.0.0.2,port=6379,state=online,offset=14,lag=0.
+type replica struct {
+	isTool, online, late bool
+	// offset is how far it has acknowledged the stream of writes.
+	offset int64
+}
+
+func parseReplica(name, line string) (r replica, ok bool) {
+	if !strings.HasPrefix(name, "slave") || !strings.HasPrefix(line, "ip=") {
+		return r, false
+	}
 	for field := range strings.SplitSeq(line, ",") {
 		switch name, value, _ := strings.Cut(field, "="); name {
-		case "ip":
-			hidden = value == "0.0.0.0"
 		case "port":
-			tool = value == "0"
+			// A tool listens on no port. A proxy that hides a real replica shows no address either.
+			r.isTool = value == "0" && !strings.HasPrefix(line, "ip=0.0.0.0,")
 		case "state":
-			online = value == "online"
+			r.online = value == "online"
+		case "offset":
+			r.offset = number(value)
 		case "lag":
-			lag, _ := strconv.Atoi(value)
-			late = lag >= lateAfter
+			r.late = number(value) >= lateAfter
 		}
 	}
+	return r, true
+}
+
+func (i *Info) addReplica(r replica) {
 	switch {
-	case tool && !hidden: // a proxy that hides a real replica shows no port either
-		if online {
-			i.Tools++
+	case !r.isTool:
+		if i.Connected++; r.online && !r.late {
+			i.Responsive++
 		}
-	case online && !late:
-		i.Connected++
-		i.Responsive++
-	default:
-		i.Connected++
+	case r.online:
+		i.Tools++
 	}
+}
+
+// ReplicasAt counts the replicas in an answer to INFO that have acknowledged the
+// writes up to offset. Unlike WAIT, it leaves out tools.
+func ReplicasAt(text string, offset int64) (count int) {
+	for line := range strings.Lines(text) {
+		name, value, _ := strings.Cut(strings.TrimSpace(line), ":")
+		if r, ok := parseReplica(name, value); ok && !r.isTool && r.online && r.offset >= offset {
+			count++
+		}
+	}
+	return count
 }
 
 // Epoch returns a text that every client reads alike, and that changes at a
@@ -121,8 +162,3 @@ func (i Info) Epoch() string {
 	}
 	return i.RunID
 }
-
-// Follows reports whether the server has not been promoted since its replication
-// id was replID. That id also changes when a first replica or a backup tool
-// attaches, but only a promotion keeps the old one as a second id.
-func (i Info) Follows(replID string) bool { return i.ReplID == replID || !i.WasReplica }

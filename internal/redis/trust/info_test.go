@@ -42,6 +42,18 @@ func TestParseInfoTellsReplicasFromTools(t *testing.T) {
 	}
 }
 
+func TestReplicasAtLeavesOutToolsAndLaggards(t *testing.T) {
+	const text = "slave0:ip=192.0.2.2,port=6379,state=online,offset=14,lag=0\r\n" +
+		"slave1:ip=192.0.2.3,port=6379,state=online,offset=13,lag=0\r\n" +
+		"slave2:ip=192.0.2.4,port=0,state=online,offset=14,lag=0\r\n"
+	require.Equal(t, []int{2, 1, 0}, []int{ReplicasAt(text, 13), ReplicasAt(text, 14), ReplicasAt(text, 15)})
+}
+
+func TestAFlushThatWasRefusedIsNone(t *testing.T) {
+	require.True(t, ParseInfo("cmdstat_flushdb:calls=1,usec=9,rejected_calls=0\r\n").Flushed)
+	require.False(t, ParseInfo("cmdstat_flushall:calls=0,usec=0,rejected_calls=1\r\n").Flushed)
+}
+
 func TestParseInfoAssumesEvictionWhereItIsHidden(t *testing.T) {
 	for text, want := range map[string]Eviction{
 		"run_id:a\r\nmaxmemory:0\r\nmaxmemory_policy:allkeys-lru\r\n":  EvictsNothing,
@@ -58,7 +70,7 @@ func TestParseInfoAssumesEvictionWhereItIsHidden(t *testing.T) {
 
 func TestOnlyARestartOrAPromotionIsANewEpoch(t *testing.T) {
 	before := Info{RunID: "a", ReplID: "1"}
-	marker := Rules{}.Begin(Sighting{Server: before}, Marker{}, 1)
+	marker := Rules{}.Begin(Observation{Server: before}, Marker{}, 1)
 	for event, c := range map[string]struct {
 		after Info
 		same  bool

@@ -33,34 +33,53 @@ type Marker struct {
 	MissingSince int64
 	// Watched is set if Sentinels watch the server.
 	Watched bool
+
+	// ConfigEpoch is Sentinel's number for the failover that last named the server.
+	// Resyncs is [Info.Resyncs] as last seen. See [Marker.MayHaveBeenDeposed].
+	ConfigEpoch, Resyncs int64
 }
 
-const markerFormat = "%s %q %q %s %d %d %d %d %t"
+const markerFormat = "%s %q %q %s %d %d %d %d %t %d %d"
 
 // String returns the stored form.
 func (m Marker) String() string {
 	return fmt.Sprintf(markerFormat,
-		m.Token, m.RunID, m.ReplID, m.Eviction, m.Began, m.Replicas, m.Forgotten, m.MissingSince, m.Watched)
+		m.Token, m.RunID, m.ReplID, m.Eviction, m.Began, m.Replicas, m.Forgotten, m.MissingSince, m.Watched, m.ConfigEpoch, m.Resyncs)
 }
 
 // ParseMarker returns the zero Marker if text is none. It ignores further fields.
 func ParseMarker(text string) (m Marker) {
 	_, err := fmt.Fscanf(strings.NewReader(text), markerFormat,
-		&m.Token, &m.RunID, &m.ReplID, &m.Eviction, &m.Began, &m.Replicas, &m.Forgotten, &m.MissingSince, &m.Watched)
+		&m.Token, &m.RunID, &m.ReplID, &m.Eviction, &m.Began, &m.Replicas, &m.Forgotten, &m.MissingSince, &m.Watched,
+		&m.ConfigEpoch, &m.Resyncs)
 	if err != nil {
 		return Marker{}
 	}
 	return m
 }
 
-// Describes reports whether m is about the server's present epoch. Turning
-// eviction on counts as a new one, since the leases until then have no backup.
-func (m Marker) Describes(server Info) bool {
-	return m.Token != "" && m.RunID == server.RunID && server.Follows(m.ReplID) && m.Eviction == server.Eviction
+// IsFrom reports whether server has neither restarted nor been promoted since m was made.
+//
+// The replication id also changes when a first replica or a backup tool attaches,
+// but only a promotion keeps the old one as a second id.
+func (m Marker) IsFrom(server Info) bool {
+	return m.Token != "" && m.RunID == server.RunID && (m.ReplID == server.ReplID || !server.WasReplica)
 }
 
-// Sighting is one look at a server.
-type Sighting struct {
+// Describes reports whether m is about the server's present epoch. Turning
+// eviction on counts as a new one, since the leases until then have no backup.
+func (m Marker) Describes(server Info) bool { return m.IsFrom(server) && m.Eviction == server.Eviction }
+
+// MayHaveBeenDeposed reports whether the Sentinels must be asked before m counts.
+//
+// Sentinel leaves a deposed primary running for seconds. If it then takes over
+// again, its ids are unchanged, but it lacks the leases that its successor granted.
+// While the successor is away, grants need a confirmation, which shows another
+// ConfigEpoch. Once it is back as a replica they need none, but it has had to resync.
+func (m Marker) MayHaveBeenDeposed(server Info) bool { return m.Watched && m.Resyncs != server.Resyncs }
+
+// Observation is one look at a server.
+type Observation struct {
 	Server Info
 	// Now is the server's time.
 	Now int64
@@ -74,10 +93,11 @@ type Sighting struct {
 
 // Begin returns the marker of a new epoch. earlier is the last marker that the
 // client or the server has, if any.
-func (r Rules) Begin(s Sighting, earlier Marker, token uint64) Marker {
+func (r Rules) Begin(s Observation, earlier Marker, token uint64) Marker {
 	m := Marker{
 		Token: strconv.FormatUint(token|1<<63, 16), RunID: s.Server.RunID, ReplID: s.Server.ReplID,
 		Eviction: s.Server.Eviction, Began: s.Now, Watched: earlier.Watched || s.Watched,
+		ConfigEpoch: earlier.ConfigEpoch,
 		// The server knows no replicas yet, and would seem to be alone. But the old
 		// ones can still be promoted, and a deposed primary becomes one of them.
 		Replicas: max(earlier.Replicas, s.Listed),
@@ -89,13 +109,13 @@ func (r Rules) Begin(s Sighting, earlier Marker, token uint64) Marker {
 }
 
 // lostNothing reports whether the first use of a server can do without the grace.
-func (r Rules) lostNothing(s Sighting) bool {
+func (r Rules) lostNothing(s Observation) bool {
 	server := s.Server
 	// A service that hides the replication ids hides a promotion too.
 	neverReplicated := server.ReplID != "" && !server.WasReplica && server.Connected == 0 && s.Listed == 0
-	mayHaveEvictedMarker := server.Eviction == EvictsAnything && server.HasEvicted
+	mayHaveLostMarker := server.Flushed || server.Eviction == EvictsAnything && server.Evicted != 0
 	// Uptime can read a second too high, and other clients may have a longer grace than this one.
-	return neverReplicated && !mayHaveEvictedMarker && server.Uptime > max(r.Grace, DefaultGrace)+time.Second
+	return neverReplicated && !mayHaveLostMarker && server.Uptime > max(r.Grace, DefaultGrace)+time.Second
 }
 
 // Expected returns how many replicas could be promoted.
@@ -103,14 +123,14 @@ func (r Rules) lostNothing(s Sighting) bool {
 // A primary that has restarted or was promoted knows no replicas, and Sentinel
 // will promote one that has long been dead. So those that are listed count too,
 // and while any is, no acknowledgement at all is never enough.
-func (m Marker) Expected(s Sighting) int {
+func (m Marker) Expected(s Observation) int {
 	return max(m.Replicas, s.Server.Connected, s.Listed-m.Forgotten, min(s.Listed, 1))
 }
 
 // Update returns m with what s shows of the replicas.
-func (m Marker) Update(s Sighting) Marker {
+func (m Marker) Update(s Observation) Marker {
 	connected := s.Server.Connected
-	m.Replicas = max(m.Replicas, connected)
+	m.Replicas, m.Resyncs = max(m.Replicas, connected), s.Server.Resyncs
 	if s.Listed > 0 {
 		m.Forgotten = max(min(m.Forgotten, s.Listed-connected), 0)
 	}

@@ -11,42 +11,43 @@ const now = 1_800_000_000_000
 
 func TestMarkerIsReadAsItWasWritten(t *testing.T) {
 	for _, m := range []Marker{
-		{Token: "t", RunID: "a", ReplID: "1", Eviction: EvictsAnything, Began: now, Replicas: 2, Forgotten: 1, MissingSince: now, Watched: true},
+		{Token: "t", RunID: "a", ReplID: "1", Eviction: EvictsAnything, Began: now, Replicas: 2, Forgotten: 1, MissingSince: now, Watched: true, ConfigEpoch: 3, Resyncs: 4},
 		{Token: "t", RunID: "a b", Eviction: EvictsNothing},
 	} {
 		require.Equal(t, m, ParseMarker(m.String()))
 		require.Equal(t, m, ParseMarker(m.String()+" a later field"))
 	}
-	for _, text := range []string{"", "t", `t "a" "1" none soon 0 0 0 false`} {
+	for _, text := range []string{"", "t", `t "a" "1" none soon 0 0 0 false 0 0`} {
 		require.Zero(t, ParseMarker(text), text)
 	}
 }
 
 func TestOnlyAServerThatLostNothingSkipsTheGrace(t *testing.T) {
 	for name, c := range map[string]struct {
-		change func(*Sighting, *Marker)
+		change func(*Observation, *Marker)
 		skips  bool
 	}{
-		"up for an hour":            {func(*Sighting, *Marker) {}, true},
-		"up for 5 s":                {func(s *Sighting, _ *Marker) { s.Server.Uptime = 5 * time.Second }, true},
-		"up for 4 s, or for 3.1":    {func(s *Sighting, _ *Marker) { s.Server.Uptime = 4 * time.Second }, false},
-		"promoted":                  {func(s *Sighting, _ *Marker) { s.Server.WasReplica = true }, false},
-		"perhaps promoted":          {func(s *Sighting, _ *Marker) { s.Server.ReplID = "" }, false},
-		"with a replica":            {func(s *Sighting, _ *Marker) { s.Server.Connected = 1 }, false},
-		"with a dead replica":       {func(s *Sighting, _ *Marker) { s.Listed = 1 }, false},
-		"flushed":                   {func(_ *Sighting, m *Marker) { *m = Marker{Token: "t", RunID: "a"} }, false},
-		"with another one's marker": {func(_ *Sighting, m *Marker) { *m = Marker{Token: "t", RunID: "b"} }, false},
-		"evicting other keys":       {func(s *Sighting, _ *Marker) { s.Server.Eviction, s.Server.HasEvicted = EvictsExpiring, true }, true},
-		"evicting markers too":      {func(s *Sighting, _ *Marker) { s.Server.Eviction, s.Server.HasEvicted = EvictsAnything, true }, false},
+		"up for an hour":                  {func(*Observation, *Marker) {}, true},
+		"up for 5 s":                      {func(s *Observation, _ *Marker) { s.Server.Uptime = 5 * time.Second }, true},
+		"up for 4 s, or for 3.1":          {func(s *Observation, _ *Marker) { s.Server.Uptime = 4 * time.Second }, false},
+		"promoted":                        {func(s *Observation, _ *Marker) { s.Server.WasReplica = true }, false},
+		"perhaps promoted":                {func(s *Observation, _ *Marker) { s.Server.ReplID = "" }, false},
+		"with a replica":                  {func(s *Observation, _ *Marker) { s.Server.Connected = 1 }, false},
+		"with a dead replica":             {func(s *Observation, _ *Marker) { s.Listed = 1 }, false},
+		"flushed":                         {func(_ *Observation, m *Marker) { *m = Marker{Token: "t", RunID: "a"} }, false},
+		"flushed before this client came": {func(s *Observation, _ *Marker) { s.Server.Flushed = true }, false},
+		"with another one's marker":       {func(_ *Observation, m *Marker) { *m = Marker{Token: "t", RunID: "b"} }, false},
+		"evicting other keys":             {func(s *Observation, _ *Marker) { s.Server.Eviction, s.Server.Evicted = EvictsExpiring, 1 }, true},
+		"evicting markers too":            {func(s *Observation, _ *Marker) { s.Server.Eviction, s.Server.Evicted = EvictsAnything, 1 }, false},
 	} {
-		s, earlier := Sighting{Server: Info{RunID: "a", ReplID: "1", Uptime: time.Hour}, Now: now}, Marker{}
+		s, earlier := Observation{Server: Info{RunID: "a", ReplID: "1", Uptime: time.Hour}, Now: now}, Marker{}
 		c.change(&s, &earlier)
 		require.Equal(t, c.skips, usual.GraceLeft(usual.Begin(s, earlier, 0), now) <= 0, name)
 	}
 }
 
 func TestAClientWithoutAGraceStillBeginsOneForTheOthers(t *testing.T) {
-	m := Rules{}.Begin(Sighting{Server: Info{RunID: "a", ReplID: "1", Uptime: 2 * time.Second}, Now: now}, Marker{}, 0)
+	m := Rules{}.Begin(Observation{Server: Info{RunID: "a", ReplID: "1", Uptime: 2 * time.Second}, Now: now}, Marker{}, 0)
 	require.Equal(t, DefaultGrace, usual.GraceLeft(m, now))
 }
 
@@ -58,7 +59,7 @@ func TestGraceLeft(t *testing.T) {
 }
 
 func TestANewEpochExpectsTheOldReplicas(t *testing.T) {
-	alone := Sighting{Server: Info{RunID: "b"}, Now: now}
+	alone := Observation{Server: Info{RunID: "b"}, Now: now}
 	m := usual.Begin(alone, Marker{Token: "t", RunID: "a", Replicas: 2, Watched: true}, 0).Update(alone)
 	require.Equal(t, 2, m.Expected(alone))
 	require.True(t, m.Watched)
@@ -82,9 +83,9 @@ func TestForgettingAReplica(t *testing.T) {
 		"never the last that is listed":      {{0, 0, 1, true, 1}, {ForgetAfter, 0, 1, true, 1}, {time.Hour, 0, 1, true, 1}},
 		"until it returns":                   {{0, 1, 2, true, 2}, {ForgetAfter, 1, 2, true, 1}, {0, 2, 2, true, 2}, {0, 1, 2, true, 2}},
 	} {
-		m, s := Marker{Began: now}, Sighting{Now: now}
+		m, s := Marker{Began: now}, Observation{Now: now}
 		for i, step := range steps {
-			s = Sighting{Server: Info{Connected: step.connected}, Now: s.Now + step.after.Milliseconds(), Listed: step.listed, Confirmed: step.confirmed}
+			s = Observation{Server: Info{Connected: step.connected}, Now: s.Now + step.after.Milliseconds(), Listed: step.listed, Confirmed: step.confirmed}
 			m = m.Update(s)
 			require.Equal(t, step.expected, m.Expected(s), "%s, step %d", name, i)
 		}
@@ -94,9 +95,9 @@ func TestForgettingAReplica(t *testing.T) {
 func TestSentinelsAreForgottenOnlyWhileAllIsWell(t *testing.T) {
 	m, later := Marker{Began: now, Replicas: 1, Watched: true}, now+time.Hour.Milliseconds()
 	well := Info{Connected: 1, Responsive: 1}
-	require.False(t, m.Update(Sighting{Server: well, Now: later}).Watched)
-	require.True(t, m.Update(Sighting{Server: well, Now: later, Watched: true}).Watched)
-	require.True(t, m.Update(Sighting{Server: well, Now: now + 1000}).Watched, "they have yet to connect")
-	require.True(t, m.Update(Sighting{Server: Info{Connected: 1}, Now: later}).Watched, "a replica hangs")
-	require.True(t, m.Update(Sighting{Now: later}).Watched, "a replica is missing")
+	require.False(t, m.Update(Observation{Server: well, Now: later}).Watched)
+	require.True(t, m.Update(Observation{Server: well, Now: later, Watched: true}).Watched)
+	require.True(t, m.Update(Observation{Server: well, Now: now + 1000}).Watched, "they have yet to connect")
+	require.True(t, m.Update(Observation{Server: Info{Connected: 1}, Now: later}).Watched, "a replica hangs")
+	require.True(t, m.Update(Observation{Now: later}).Watched, "a replica is missing")
 }

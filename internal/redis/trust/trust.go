@@ -1,7 +1,7 @@
 // Package trust decides when a Redis server may grant a lease, and for how long
 // the lease can be relied on. It does no I/O; package redisio gathers the facts.
 //
-// A server can forget a lease: it restarts, or a replica that never heard of the
+// A server can forget a lease: it restarts, or another that never heard of the
 // lease takes its place. An epoch is the time between two such events. Three
 // rules keep a forgotten lease from having a second holder:
 //
@@ -44,9 +44,7 @@ type Evidence struct {
 	GraceLeft time.Duration
 	// Expected is how many replicas could be promoted, connected or not.
 	Expected int
-	// Tools is how many backup or migration tools are connected as if they were replicas.
-	Tools int
-	// Acknowledged is how many replicas and tools have the writes.
+	// Acknowledged is how many replicas have the writes.
 	Acknowledged int
 	// ShortTrustLeft is the time from now to [Rules.ShortTrustEnds] of the last confirmation.
 	ShortTrustLeft time.Duration
@@ -80,7 +78,7 @@ func (r Rules) Decide(e Evidence) Decision {
 		d.Pause = max(e.GraceLeft, 0)
 	}
 	switch {
-	case e.Acknowledged >= r.Needed(e.Expected, e.Tools):
+	case e.Acknowledged >= r.Needed(e.Expected):
 		// Whichever replica is promoted has the lease.
 		d.Trust = Full
 	case r.Replicas != nil:
@@ -100,16 +98,12 @@ func (r Rules) Decide(e Evidence) Decision {
 	return d
 }
 
-// Needed is how many acknowledgements earn full trust. WAIT does not say who
-// answered, so a tool could stand in for a replica: then all must answer.
-func (r Rules) Needed(expected, tools int) int {
+// Needed is how many replicas must acknowledge a lease for it to have full trust.
+func (r Rules) Needed(expected int) int {
 	if r.Replicas != nil {
-		expected = *r.Replicas
+		return *r.Replicas
 	}
-	if expected == 0 {
-		return 0
-	}
-	return expected + tools
+	return expected
 }
 
 // margin lets a holder stop before the grace ends, although its timers run late.

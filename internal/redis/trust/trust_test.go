@@ -18,7 +18,6 @@ func TestDecide(t *testing.T) {
 		want     Decision
 	}{
 		"no replicas":                     {usual, Evidence{}, Decision{Trust: Full}},
-		"no replicas, and a tool":         {usual, Evidence{Tools: 1}, Decision{Trust: Full}},
 		"in the grace":                    {usual, Evidence{GraceLeft: time.Second}, Decision{time.Second, Full}},
 		"after the grace":                 {usual, Evidence{GraceLeft: -time.Second}, Decision{Trust: Full}},
 		"every replica":                   {usual, Evidence{Expected: 2, Acknowledged: 2}, Decision{Trust: Full}},
@@ -26,8 +25,6 @@ func TestDecide(t *testing.T) {
 		"all missing":                     {usual, Evidence{Expected: 1, ShortTrustLeft: confirmed}, Decision{Trust: Short}},
 		"one missing, unconfirmed":        {usual, Evidence{Expected: 2, Acknowledged: 1}, Decision{Trust: None}},
 		"a confirmation about to run out": {usual, Evidence{Expected: 1, ShortTrustLeft: time.Second}, Decision{Trust: None}},
-		"perhaps only the tool":           {usual, Evidence{Expected: 1, Tools: 1, Acknowledged: 1}, Decision{Trust: None}},
-		"the replica and the tool":        {usual, Evidence{Expected: 1, Tools: 1, Acknowledged: 2}, Decision{Trust: Full}},
 		"Replicas(0)":                     {Rules{Replicas: &none}, Evidence{Expected: 2}, Decision{Trust: Full}},
 		"Replicas(1), met":                {Rules{Replicas: &one}, Evidence{Expected: 2, Acknowledged: 1}, Decision{Trust: Full}},
 		"Replicas(1), only confirmed":     {Rules{Replicas: &one}, Evidence{Expected: 2, ShortTrustLeft: confirmed}, Decision{Trust: None}},
