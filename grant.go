@@ -101,7 +101,7 @@ func (g *grant) publish() {
 	g.trusted.Store(int64(until))
 }
 
-// leased begins what counts from the grant.
+// leased starts the times of AtLeast and AtMost.
 func (g *grant) leased(now instant) {
 	if g.terms.atLeast > 0 {
 		g.keepUntil = now.add(g.terms.atLeast)

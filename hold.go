@@ -37,8 +37,8 @@ func (g *grant) newHold(fence int64, limit int) *hold {
 	return h
 }
 
-// inUse is false once h's lease has lost another of its names, unless a function
-// still runs under it.
+// inUse reports whether h is worth renewing. It is not once its lease has lost another
+// of its names, unless a function still runs under it.
 func (h *hold) inUse() bool { return h.lease == nil || h.lease.ended == nil || h.lease.working }
 
 // drop ends h. If it reports true, the grant is retired and the caller must release it.

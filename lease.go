@@ -133,7 +133,7 @@ func (l *Lease) Unlock(context.Context) error {
 	var err error
 	var room [1]*grant
 	var freed []*grant
-	var keeper *hold
+	var placeholder *hold
 	c.mu.Lock()
 	switch {
 	case s.takenAway:
@@ -144,15 +144,15 @@ func (l *Lease) Unlock(context.Context) error {
 	default:
 		err = s.check(now)
 		s.end(context.Canceled)
-		keeper = s.keepForNextWrite(now)
+		placeholder = s.keepForNextWrite(now)
 		freed = s.detach(now, room[:0])
 	}
 	c.mu.Unlock()
 	runtime.KeepAlive(l) // or a lease in its Unlock could be reported as dropped
 
 	releasing := now
-	if keeper != nil {
-		freed, releasing = keeper.writeAndPass(now, freed), c.now()
+	if placeholder != nil {
+		freed, releasing = placeholder.writeAndPass(now, freed), c.now()
 	}
 	if len(freed) > 0 {
 		if releaseErr := releaseAll(freed, releasing); err == nil {

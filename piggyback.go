@@ -79,7 +79,7 @@ const (
 )
 
 // keepForNextWrite is called before a lease's only hold is dropped. If the grant is worth
-// keeping although nobody waits, it returns a hold that keeps it. It needs client.mu.
+// keeping although nobody waits, it returns a placeholder: a hold with no lease. It needs client.mu.
 func (s *leaseState) keepForNextWrite(now instant) *hold {
 	g := s.holds[0].grant
 	if g.terms.accessFactory == nil || g.queue == nil || g.queue.head != nil || len(s.holds) > 1 || len(g.holds) > 1 ||
@@ -90,10 +90,10 @@ func (s *leaseState) keepForNextWrite(now instant) *hold {
 	return g.newHold(g.fence, 1)
 }
 
-// writeAndPass makes the write of a grant that keeper keeps, and drops keeper. It
+// writeAndPass makes the write of a grant that the placeholder keeps, and drops that. It
 // appends the grant to freed if nobody has come for it.
-func (keeper *hold) writeAndPass(now instant, freed []*grant) []*grant {
-	g, c := keeper.grant, keeper.grant.client
+func (placeholder *hold) writeAndPass(now instant, freed []*grant) []*grant {
+	g, c := placeholder.grant, placeholder.grant.client
 	var err error
 	if g.access.HasWrite() {
 		_, err = g.access.Write(c.writeTimeouts.from(now), 0, 0, nil)
@@ -110,7 +110,7 @@ func (keeper *hold) writeAndPass(now instant, freed []*grant) []*grant {
 	if err != nil {
 		g.queue.endTurn(g) // the access's values may not be the stored ones
 	}
-	if keeper.drop(c.now()) {
+	if placeholder.drop(c.now()) {
 		freed = append(freed, g)
 	}
 	return freed

@@ -3,13 +3,11 @@
 package redislocks
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/hex"
 	"errors"
 	"fmt"
-	mathrand "math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -28,17 +26,11 @@ const (
 	poll = 100 * time.Millisecond
 	// interopPoll is short enough to win a share from clients that retake a name at once.
 	interopPoll = 10 * time.Millisecond
-	// settleTimeout is how long a release waits for the answer to an acquire that
-	// its caller gave up on. An answer spares a tombstone.
-	settleTimeout = 500 * time.Millisecond
-	// markerChanges is how often one acquire is sent again because the marker had changed.
-	markerChanges = 2
 )
 
 var (
-	errGone          = fmt.Errorf("%w: its key has expired, or was deleted or broken", store.ErrLost)
-	errMoving        = store.Unavailable(errors.New("the lock's slot is moving while a replica is missing"))
-	errMarkerChanges = store.Unavailable(errors.New("the epoch marker keeps changing; Redis may be evicting it"))
+	errGone   = fmt.Errorf("%w: its key has expired, or was deleted or broken", store.ErrLost)
+	errMoving = store.Unavailable(errors.New("the lock's slot is moving while a replica is missing"))
 )
 
 // Config is a Node's options.
@@ -129,223 +121,6 @@ func (n *Node) Close() error {
 func (n *Node) distrust(routes map[string]bool, until time.Time) {
 	layout := n.layout.Load()
 	n.hooks.Distrust(func(c *store.Claim) bool { return routes[layout.counterOf(c.Name)] }, until)
-}
-
-// Acquire implements [store.Store].
-func (n *Node) Acquire(ctx context.Context, c *store.Claim) (store.State, error) {
-	if c.Queue {
-		if state := n.waiters.handedOver(c); state.Granted() {
-			return state, nil
-		}
-	}
-	state, _, err := n.acquire(ctx, c, Read{})
-	return state, err
-}
-
-// acquire asks the server. read may be zero.
-func (n *Node) acquire(ctx context.Context, c *store.Claim, read Read) (state store.State, found Found, err error) {
-	layout, err := n.layoutFor(ctx)
-	if err != nil {
-		return state, found, store.NoEffect(err)
-	}
-	o := n.newOp(layout, c, verbAcquire, milliseconds(max(c.TTL, c.Keep)))
-	if o.read = read; c.Queue {
-		o.second = milliseconds(placeTTL)
-	}
-	if state, err = n.request(ctx, c, o); state.Granted() {
-		found = o.found
-	}
-	if !o.abandoned {
-		o.recycle()
-	}
-	return state, found, err
-}
-
-// Transfer implements [store.HandOffStore].
-func (n *Node) Transfer(ctx context.Context, c *store.Claim, from string) (store.State, error) {
-	layout, err := n.layoutFor(ctx)
-	if err != nil {
-		return store.State{}, store.NoEffect(err)
-	}
-	o := n.newOp(layout, c, verbTransfer, milliseconds(max(c.TTL, c.Keep)))
-	o.from = from
-	return n.request(ctx, c, o)
-}
-
-// request sends an operation that may grant c.
-func (n *Node) request(ctx context.Context, c *store.Claim, o *op) (store.State, error) {
-	o.ttl = c.TTL
-	for range markerChanges + 1 {
-		if err := n.sendAcquire(ctx, c, o); err != nil {
-			return store.State{}, err
-		}
-		switch o.status {
-		case statusGranted:
-			return n.granted(c, o)
-		case statusGone:
-			return store.State{}, errGone
-		case statusPaused:
-			if state, err := paused(o); state.Paused || err != nil {
-				return state, err
-			}
-		default:
-			return n.refused(c, o), nil
-		}
-	}
-	return store.State{}, store.NoEffect(errMarkerChanges)
-}
-
-func (n *Node) sendAcquire(ctx context.Context, c *store.Claim, o *op) error {
-	inFlight, err := n.acquires.Do(ctx, o)
-	switch {
-	case inFlight != nil:
-		o.abandoned = true
-		n.unanswered.Abandoned(c, inFlight, func() bool { return o.batch.InDoubt })
-		return err
-	case err == nil && o.batch.InDoubt:
-		n.unanswered.Unanswered(c)
-		return o.err
-	case err != nil || o.batch.Err != nil:
-		return store.NoEffect(cmp.Or(err, o.err))
-	default:
-		n.replayer.notice(&o.batch.Result)
-		return o.err
-	}
-}
-
-func (n *Node) granted(c *store.Claim, o *op) (store.State, error) {
-	if c.Queue {
-		n.waiters.remove(c, true)
-	}
-	if err := o.batch.Unacknowledged; err != nil {
-		return store.State{}, err
-	}
-	if kept, _ := n.backups.in(o.batch.In); kept && !n.backedUp.Load() {
-		n.backedUp.Store(true)
-	}
-	state := store.State{Fence: o.x, Spare: int(o.y), Since: o.batch.Sent, TTL: c.TTL, Horizon: o.batch.Horizon}
-	if n.config.Interop {
-		state.Spare = 0
-	}
-	return state, nil
-}
-
-// paused explains why a script granted nothing. It returns no pause and no error
-// if the acquire should be sent again at once.
-func paused(o *op) (store.State, error) {
-	pause, err := o.batch.In.Pause()
-	if err != nil {
-		return store.State{}, store.NoEffect(err)
-	}
-	if pause = max(pause, time.Duration(o.x)*time.Millisecond); pause == 0 {
-		o.batch.In.Recheck()
-		return store.State{}, nil
-	}
-	return store.State{Paused: true, Retry: pause + time.Millisecond}, nil
-}
-
-// refused says when a claim that was not granted should ask again.
-func (n *Node) refused(c *store.Claim, o *op) store.State {
-	state := store.State{Left: time.Duration(max(o.x, 0)) * time.Millisecond}
-	if !c.Queue {
-		return state
-	}
-	// A hand-over is no write of this client's, so no replica has acknowledged it
-	// and no backup has it. Readers confirm in order to wake the readers behind them.
-	lapse := o.batch.now + o.second
-	if backedUp, _ := n.backups.in(o.batch.In); o.y == 0 || c.Limit > 1 || c.Keep > 0 || o.batch.Replicated || backedUp {
-		lapse = 0
-	}
-	listening := !n.config.Interop && n.subscriber.listen()
-	if n.waiters.placed(c, o.batch.Sent, lapse, listening) {
-		n.refresher.start()
-		state.Retry = sleep
-		return state
-	}
-	switch {
-	case n.config.Interop:
-		state.Retry = interopPoll/2 + mathrand.N(interopPoll)
-	case listening && o.status != statusForeign:
-		state.Retry = n.untilNext(recheck)
-	default:
-		state.Retry = n.untilNext(poll)
-	}
-	if state.Left > 0 {
-		// No message announces an expiry.
-		state.Retry = min(state.Retry, state.Left+time.Millisecond)
-	}
-	return state
-}
-
-func (n *Node) untilNext(period time.Duration) time.Duration {
-	return period - time.Since(n.started)%period
-}
-
-// Release implements [store.Store].
-func (n *Node) Release(ctx context.Context, c *store.Claim, keep time.Duration) error {
-	layout, err := n.layoutFor(ctx)
-	if err != nil {
-		return err
-	}
-	o := n.newRelease(ctx, layout, c, keep)
-	// A release shares the acquires' round trips, unless it would wait there.
-	lane, replicated := n.acquires, n.deployment.Replicated(ctx, o.counter)
-	if replicated || lane.Backlogged(ctx, o.counter) {
-		lane = n.releases
-	}
-	if err := perform(ctx, lane, o); err != nil {
-		return err
-	}
-	defer o.recycle()
-	if n.released(c, o, replicated); o.status == statusGone {
-		return errGone
-	}
-	return nil
-}
-
-func (n *Node) newRelease(ctx context.Context, layout *layout, c *store.Claim, keep time.Duration) *op {
-	o := n.newOp(layout, c, verbRelease, milliseconds(keep))
-	if n.config.Interop {
-		o.verb = verbYield
-	}
-	if c.Queue {
-		n.waiters.remove(c, false)
-	}
-	if n.unanswered.Needed(ctx, c, settleTimeout) {
-		o.second = milliseconds(c.TTL) // the tombstone's
-	}
-	return o
-}
-
-// released follows a release that has been answered.
-func (n *Node) released(c *store.Claim, o *op, replicated bool) {
-	n.replayer.notice(&o.batch.Result)
-	if replicated {
-		n.replayer.remember(o)
-	}
-	if o.second > 0 {
-		n.unanswered.Forget(c)
-	}
-}
-
-// Break implements [store.Store].
-func (n *Node) Break(ctx context.Context, name string, now bool) (bool, error) {
-	layout, err := n.layoutFor(ctx)
-	if err != nil {
-		return false, err
-	}
-	o := &op{keys: layout.keysOf(name), run: run{verb: verbBreak}, id: noClaim}
-	if now {
-		o.first = 1
-	}
-	if err := perform(ctx, n.releases, o); err != nil {
-		return false, err
-	}
-	if o.status == statusForeign {
-		return true, fmt.Errorf("%w: the key %q was not written by holdfast; it can only be broken at once, and only if it is a string",
-			store.ErrUnsupported, o.lock)
-	}
-	return o.status != statusGone, nil
 }
 
 // noClaim fills the place of an ID in an operation that has none.

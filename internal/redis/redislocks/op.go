@@ -40,16 +40,16 @@ type status int64
 
 const (
 	statusDone    status = iota
-	statusGranted        // x: the fence, y: the spare fences
-	statusBusy           // x: the ms until there may be room, y: 1 if a place was taken as asked
+	statusGranted        // values: the fence, and the spare fences
+	statusBusy           // values: the ms until there may be room, and 1 if a place was taken as asked
 	statusGone
 	statusFailed
 	statusForeign   // as statusBusy
-	statusPaused    // nothing may be granted; x: the ms left of the backup's grace
+	statusPaused    // nothing may be granted; value: the ms left of the backup's grace
 	statusNeedsLine // renew.lua: the name has several holders
 )
 
-// run is what neighbouring operations can share in a script's arguments.
+// run is the arguments that consecutive operations of a batch can share; see batch.lua.
 type run struct {
 	verb  *Verb
 	terms string
@@ -72,8 +72,9 @@ type op struct {
 
 	batch  *batchResult
 	status status
-	x, y   int64
-	err    error
+	// These come with the status, which says what they mean.
+	firstValue, secondValue int64
+	err                     error
 }
 
 // spareOps saves the garbage collector a fifth of what a lock and unlock allocate.
@@ -208,7 +209,7 @@ func decodeBatch(ops []*op, batch *batchResult) bool {
 	}
 	for _, o := range ops {
 		if o.verb == verbAcquire {
-			o.status, o.x, o.y = statusGranted, fence, spare
+			o.status, o.firstValue, o.secondValue = statusGranted, fence, spare
 		}
 	}
 	for answer := range slices.Chunk(answers, answerSize) {
@@ -217,13 +218,13 @@ func decodeBatch(ops []*op, batch *batchResult) bool {
 			return false
 		}
 		o := ops[position-1]
-		o.status, o.x, o.y = status(integer(answer[1])), integer(answer[2]), integer(answer[3])
+		o.status, o.firstValue, o.secondValue = status(integer(answer[1])), integer(answer[2]), integer(answer[3])
 		if o.status == statusFailed {
 			message, _ := answer[2].(string)
 			o.err = redisio.ScriptError(message)
 		}
 	}
-	return !slices.ContainsFunc(ops, func(o *op) bool { return o.verb == verbAcquire && o.status == statusGranted && o.x <= 0 })
+	return !slices.ContainsFunc(ops, func(o *op) bool { return o.verb == verbAcquire && o.status == statusGranted && o.firstValue <= 0 })
 }
 
 func integer(reply any) int64 {

@@ -67,7 +67,7 @@ func FuzzBatchReply(f *testing.F) {
 		o := &op{run: run{verb: verbAcquire}}
 		batchCodec{}.Decode([]*op{o}, redisio.Result{Reply: reply})
 		if o.err == nil && o.status == statusGranted {
-			require.Positive(t, o.x)
+			require.Positive(t, o.firstValue)
 		}
 	})
 }

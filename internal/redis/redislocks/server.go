@@ -204,6 +204,6 @@ func (b *Batch) decode(ops []op, ordered []*op, result redisio.Result) {
 	}
 	b.Answers = slices.Grow(b.Answers[:0], len(ops))
 	for i := range ops {
-		b.Answers = append(b.Answers, Answer{int(ops[i].status), ops[i].x, ops[i].y, ops[i].err})
+		b.Answers = append(b.Answers, Answer{int(ops[i].status), ops[i].firstValue, ops[i].secondValue, ops[i].err})
 	}
 }
