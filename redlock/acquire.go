@@ -16,7 +16,7 @@ const trySplits = 4
 var errFenceLost = store.Unavailable(errors.New("the grant ended before its fence was recorded"))
 
 func (q *quorum) Acquire(ctx context.Context, c *store.Claim) (store.State, error) {
-	if err := q.admits(c); err != nil {
+	if err := q.check(c); err != nil {
 		return store.State{}, store.NoEffect(err)
 	}
 	if a := q.attempts.of(c); a != nil {
@@ -24,13 +24,13 @@ func (q *quorum) Acquire(ctx context.Context, c *store.Claim) (store.State, erro
 			return state, err
 		}
 	}
-	var wait wait
+	var wait waitState
 	if c.Queue {
-		if wait = q.waiters.before(c); wait.pause > 0 {
+		if wait = q.waiters.stateOf(c); wait.pause > 0 {
 			return store.State{Retry: wait.pause}, nil
 		}
 	}
-	state, err := q.holdVote(ctx, c, wait)
+	state, err := q.acquireOnce(ctx, c, wait)
 	// If tries that split a vote all gave up, a free name would go to none of them.
 	for splits := 0; !c.Queue && state.Retry > 0 && splits < trySplits; splits++ {
 		select {
@@ -38,7 +38,7 @@ func (q *quorum) Acquire(ctx context.Context, c *store.Claim) (store.State, erro
 		case <-ctx.Done():
 			return state, nil
 		}
-		again, err := q.holdVote(ctx, c, wait)
+		again, err := q.acquireOnce(ctx, c, wait)
 		if err != nil {
 			break // the refusal stands
 		}
@@ -47,8 +47,8 @@ func (q *quorum) Acquire(ctx context.Context, c *store.Claim) (store.State, erro
 	return state, err
 }
 
-// holdVote asks the nodes once. A claim that does not wait gets a Retry only if the vote was split.
-func (q *quorum) holdVote(ctx context.Context, c *store.Claim, wait wait) (store.State, error) {
+// acquireOnce asks the nodes once. A claim that does not wait gets a Retry only if the vote was split.
+func (q *quorum) acquireOnce(ctx context.Context, c *store.Claim, wait waitState) (store.State, error) {
 	a := &attempt{target: q.format.Target(c.Name, q.attempts.newToken(), c.Terms), claim: c}
 	a.acquire = request{op: a.acquireOp(), kind: kindAcquire, attempt: a}
 	// A waiter loses nothing by a needless "busy", and keeps others out while it is undecided.
@@ -72,8 +72,9 @@ func (q *quorum) holdVote(ctx context.Context, c *store.Claim, wait wait) (store
 	return store.State{}, err
 }
 
-func (q *quorum) admits(c *store.Claim) error {
-	switch err := q.refused(); {
+// check returns why c can never be granted, if so.
+func (q *quorum) check(c *store.Claim) error {
+	switch err := q.usable(); {
 	case err != nil:
 		return err
 	case c.Limit != 1 && c.Limit != store.Unlimited:
@@ -97,7 +98,7 @@ func (q *quorum) decide(ctx context.Context, req *request, patience time.Duratio
 		return decided(votes)
 	})
 	if err == nil {
-		err = q.refused() // which this very round may have found
+		err = q.usable() // which this very round may have found
 	}
 	return votes, err
 }
@@ -121,10 +122,10 @@ func (q *quorum) acquireAgain(ctx context.Context, a *attempt) (store.State, err
 
 // win turns a won vote into a grant. If only one node knew its fence, the next
 // majority could miss that node and offer a lower one. So a majority records it first.
-func (q *quorum) win(ctx context.Context, a *attempt, votes tally, wait wait) error {
+func (q *quorum) win(ctx context.Context, a *attempt, votes tally, wait waitState) error {
 	if votes.agreed < q.majority {
 		req := &request{op: a.fenceOp(votes.fence, votes.spare), kind: kindFence, attempt: a}
-		switch recorded, err := q.decide(ctx, req, q.timeout, tally.confirmationDecided); {
+		switch recorded, err := q.decide(ctx, req, q.timeout, tally.holdDecided); {
 		case err != nil:
 			return err
 		case recorded.lost():
@@ -149,11 +150,11 @@ func (q *quorum) win(ctx context.Context, a *attempt, votes tally, wait wait) er
 }
 
 // lose rolls back a vote that was refused, and says when to try again.
-func (q *quorum) lose(ctx context.Context, a *attempt, votes tally, wait wait) store.State {
+func (q *quorum) lose(ctx context.Context, a *attempt, votes tally, wait waitState) store.State {
 	held, left := a.acquire.holder(votes)
 	state := store.State{Left: left}
 	if a.claim.Queue {
-		state.Retry = q.retry(a.claim, wait, lostVote{held, votes.foreign, left, time.Since(a.acquire.round.started)})
+		state.Retry = q.retryAfter(a.claim, wait, lostVote{held, votes.foreign, left, time.Since(a.acquire.round.started)})
 	} else if !held {
 		state.Retry = window(time.Since(a.acquire.round.started))
 	}

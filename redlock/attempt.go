@@ -20,7 +20,8 @@ type attempt struct {
 
 	// These are set when the vote is won.
 	grant store.State
-	// unanimous is set if a majority was not enough, and so may not be for the next holder.
+	// unanimous is set if too many nodes were young for a majority to be enough. The
+	// next holder will need them all too, so the release waits for all.
 	unanimous bool
 
 	// Each node's bit in these is written only by that node's goroutine.

@@ -16,7 +16,7 @@ func (q *quorum) Renew(ctx context.Context, c *store.Claim, ttl, keep time.Durat
 		return store.State{}, errGone
 	}
 	req := &request{op: a.renewOp(max(ttl, keep)), kind: kindRenew, attempt: a}
-	switch votes, err := q.decide(ctx, req, q.timeout, tally.confirmationDecided); {
+	switch votes, err := q.decide(ctx, req, q.timeout, tally.holdDecided); {
 	case err != nil:
 		return store.State{}, err
 	case votes.lost():
@@ -86,7 +86,7 @@ func (q *quorum) leave(ctx context.Context, c *store.Claim) error {
 }
 
 func (q *quorum) Break(ctx context.Context, name string, now bool) (bool, error) {
-	if err := q.refused(); err != nil {
+	if err := q.usable(); err != nil {
 		return false, err
 	}
 	req := &request{op: q.breakOp(name, now)}

@@ -46,7 +46,7 @@ func (q *quorum) List(ctx context.Context, prefix string) iter.Seq2[store.Entry,
 func (q *quorum) readNodes(
 	ctx context.Context, open func(*redislocks.Server) redislocks.Pager,
 ) (holders map[string][]store.Party, silent int, err error) {
-	if err := q.refused(); err != nil {
+	if err := q.usable(); err != nil {
 		return nil, 0, err
 	}
 	ctx, cancel := context.WithCancel(ctx)

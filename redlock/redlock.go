@@ -10,6 +10,10 @@
 // There is no line: waiters are woken by a release and try again after a random
 // pause. There is no [holdfast.Limit] either, since permits that are each counted
 // by a different majority can add up to more than the limit.
+//
+// In the code, a request is one operation, and a round is a batch of requests that
+// goes to every node (round.go). Each node's answer to a request is its vote, and a
+// tally of the votes decides (tally.go).
 package redlock
 
 import (
@@ -106,7 +110,7 @@ func New(clients []redis.UniversalClient, options ...Option) store.Store {
 	q.attempts.byClaim = map[string]*attempt{}
 	_, _ = rand.Read(q.attempts.tokenPrefix[:])
 	q.waiters.byName, q.waiters.yielded = map[string]map[string]*waiter{}, map[string]time.Time{}
-	q.refuse(q.connect(clients))
+	q.disable(q.connect(clients))
 	return q
 }
 
@@ -139,13 +143,15 @@ func (q *quorum) connect(clients []redis.UniversalClient) (err error) {
 	return nil
 }
 
-func (q *quorum) refuse(err error) {
+// disable fails every later call with err, unless that is nil.
+func (q *quorum) disable(err error) {
 	if err != nil {
 		q.refusal.CompareAndSwap(nil, &err)
 	}
 }
 
-func (q *quorum) refused() error {
+// usable returns the reason if no call can work.
+func (q *quorum) usable() error {
 	if err := q.refusal.Load(); err != nil {
 		return *err
 	}

@@ -30,7 +30,7 @@ func (s *atomicNodeSet) remove(n nodeSet)            { s.bits.And(^uint32(n)) }
 type kind uint8
 
 const (
-	kindNotice  kind = iota // no attempt; to every node
+	kindPlain   kind = iota // has no attempt, and goes to every node
 	kindAcquire             // puts the attempt's token on a node
 	kindFence               // to the nodes that may have the token
 	kindRenew               // likewise
@@ -51,7 +51,8 @@ type request struct {
 // round is a batch of requests and each node's reply. It is shared by its callers,
 // the first of whom go on while slow nodes are still answering.
 type round struct {
-	started  time.Time
+	started time.Time
+	// proposal is the time to take fences from (see clock), or noGrants.
 	proposal int64
 	requests []*request
 	// A reply is written once, before its node is added to answered.

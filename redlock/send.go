@@ -29,7 +29,7 @@ func (n *node) send(rounds []*round) {
 	}
 	sent := time.Now()
 	n.server.Run(n.quorum.ctx, voteScript, n.batches)
-	n.record(sent, time.Now())
+	n.noteHealth(sent, time.Now())
 	positions := n.positions
 	for i, r := range asked {
 		b := &n.batches[i]
@@ -62,7 +62,7 @@ func (n *node) outgoing(req *request) (op redislocks.Op, needed bool) {
 	switch {
 	case req.except&n.bit != 0:
 		return op, false
-	case req.kind == kindNotice:
+	case req.kind == kindPlain:
 		return req.op, true
 	case req.kind == kindAcquire:
 		// A release skips the nodes that its token has not reached. If this acquire
@@ -109,8 +109,8 @@ func (n *node) incoming(req *request, b *redislocks.Batch, outcome outcome) {
 	}
 }
 
-// record takes in what a round trip said about the node itself.
-func (n *node) record(sent, received time.Time) {
+// noteHealth takes in what a round trip said about the node itself.
+func (n *node) noteHealth(sent, received time.Time) {
 	var failure error
 	var runID string
 	for i := range n.batches {
@@ -161,7 +161,7 @@ func (n *node) checkDistinct(runID string) {
 		same := other != n && other.runID == runID
 		other.mu.Unlock()
 		if same {
-			n.quorum.refuse(store.Invalid("Redlock nodes %d and %d are the same server",
+			n.quorum.disable(store.Invalid("Redlock nodes %d and %d are the same server",
 				min(n.index, other.index)+1, max(n.index, other.index)+1))
 		}
 	}

@@ -12,13 +12,17 @@ import (
 // tally is the votes on one request at one moment. It decides without I/O.
 type tally struct {
 	nodes int
-	// A node is in one of these sets, or has failed or been given up on.
+	// A node is in one of these sets, or has failed or been given up on. gone is those
+	// that lack the token, and unasked those that it was never sent to.
 	yes, busy, gone, unasked, awaited nodeSet
-	mature                            nodeSet
+	// mature is the nodes that have been up for MaxTTL, and so have forgotten no live
+	// lease. The others are young.
+	mature nodeSet
 
 	// fence is the highest offered, by agreed nodes, each with at least spare fences after it.
-	fence           int64
-	spare, agreed   int
+	fence         int64
+	spare, agreed int
+	// wanted and foreign are set if any vote had that outcome.
 	wanted, foreign bool
 }
 
@@ -79,9 +83,9 @@ func (t tally) acquireDecided() bool {
 // lost reports whether the token is certainly on no majority.
 func (t tally) lost() bool { return t.blocks(t.gone | t.unasked) }
 
-// confirmationDecided is for a renewal or a fence. Young nodes count: one that
+// holdDecided is acquireDecided for a renewal or a fence. Young nodes count: one that
 // has the token got it since its restart, and refuses every rival.
-func (t tally) confirmationDecided() bool {
+func (t tally) holdDecided() bool {
 	return t.isMajority(t.yes) || t.lost() || !t.isMajority(t.yes|t.awaited) && !t.blocks(t.gone|t.unasked|t.awaited)
 }
 

@@ -47,7 +47,7 @@ func TestEarlyDecisionsAgreeWithEveryEnding(t *testing.T) {
 		verdict func(tally) [2]bool
 	}{
 		{"Yybf", tally.acquireDecided, func(t tally) [2]bool { return [2]bool{t.won(), !t.won() && t.refused()} }},
-		{"ygf", tally.confirmationDecided, func(t tally) [2]bool { return [2]bool{t.isMajority(t.yes), t.lost()} }},
+		{"ygf", tally.holdDecided, func(t tally) [2]bool { return [2]bool{t.isMajority(t.yes), t.lost()} }},
 	} {
 		for nodes := 1; nodes <= 5; nodes++ {
 			for _, states := range completions("?????"[:nodes], c.letters+"?") {

@@ -40,8 +40,8 @@ type waiter struct {
 	waking    bool
 }
 
-// wait is what is known about a claim before it asks.
-type wait struct {
+// waitState is what is known about a claim before it asks.
+type waitState struct {
 	known         bool          // it has been refused before
 	pause         time.Duration // if positive, it must not ask yet
 	announcements uint64
@@ -56,10 +56,10 @@ type lostVote struct {
 // window is time for a few rivals to vote one after the other.
 func window(vote time.Duration) time.Duration { return time.Millisecond + 2*min(vote, poll) }
 
-func (ws *waiters) before(c *store.Claim) wait {
+func (ws *waiters) stateOf(c *store.Claim) waitState {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	wait, notBefore := wait{announcements: ws.announcements.Load()}, ws.yielded[c.Name]
+	wait, notBefore := waitState{announcements: ws.announcements.Load()}, ws.yielded[c.Name]
 	if w := ws.byName[c.Name][c.ID]; w != nil {
 		wait.known = true
 		if w.notBefore.After(notBefore) {
@@ -72,16 +72,16 @@ func (ws *waiters) before(c *store.Claim) wait {
 	return wait
 }
 
-// retry enrols a claim that was refused, and returns when it should ask again.
-func (q *quorum) retry(c *store.Claim, wait wait, r lostVote) time.Duration {
-	pause := q.waiters.refused(c, wait, r)
+// retryAfter makes a waiter of a claim that was refused, and returns when it should ask again.
+func (q *quorum) retryAfter(c *store.Claim, wait waitState, r lostVote) time.Duration {
+	pause := q.waiters.add(c, wait, r)
 	switch {
 	case q.Interop:
 		return max(pause, interopPoll/2+rand.N(interopPoll))
 	case pause > 0:
-		q.listening()
+		q.listen()
 		return pause
-	case q.listening() && !r.foreign:
+	case q.listen() && !r.foreign:
 		pause = recheck/2 + rand.N(recheck/2)
 	default:
 		pause = poll/2 + rand.N(poll/2)
@@ -93,8 +93,9 @@ func (q *quorum) retry(c *store.Claim, wait wait, r lostVote) time.Duration {
 	return pause
 }
 
-// listening reports whether every holder has a node whose announcements arrive.
-func (q *quorum) listening() bool {
+// listen keeps the subscriptions open, and reports whether a majority of them works.
+// Every holder then has a node whose announcement of its release will arrive.
+func (q *quorum) listen() bool {
 	live := 0
 	for _, n := range q.nodes {
 		if n.server.Listen() {
@@ -104,8 +105,9 @@ func (q *quorum) listening() bool {
 	return live >= q.majority
 }
 
-// refused returns the pause after a split vote, or zero if the claim is to be woken.
-func (ws *waiters) refused(c *store.Claim, wait wait, r lostVote) time.Duration {
+// add takes a claim that has lost a vote. It returns the pause after a split vote, or
+// zero if the claim is to be woken.
+func (ws *waiters) add(c *store.Claim, wait waitState, r lostVote) time.Duration {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
 	w := ws.byName[c.Name][c.ID]
@@ -133,7 +135,8 @@ func (ws *waiters) refused(c *store.Claim, wait wait, r lostVote) time.Duration 
 	return 0
 }
 
-// wake is for claims that may not be the only ones woken. It needs ws.mu.
+// wake wakes w after a random pause, since claims that all asked at once would split
+// the vote. It needs ws.mu.
 func (ws *waiters) wake(w *waiter) {
 	if w.waking {
 		return
@@ -171,6 +174,7 @@ func (ws *waiters) missed() {
 	}
 }
 
+// yield holds back this store's claims on name, for about as long as a rival needs to vote.
 func (ws *waiters) yield(name string, vote time.Duration) {
 	pause := window(vote)/2 + rand.N(window(vote))
 	ws.mu.Lock()

@@ -20,6 +20,22 @@ func TestAFullCacheGivesNoSecondHolder(t *testing.T) {
 	}
 }
 
+// Each slot has a backup of its own, and only an eviction can take it.
+func TestAClusterThatEvictsNothingIsSparedTheCheckOfEachSlot(t *testing.T) {
+	d := deploy(t, cluster, 0, testserver.Cache("allkeys-lru")...)
+	d.Hold(d.client(holdfast.TTL(time.Hour)), d.names("n", 200))
+	testserver.Await(t, "a second with few scripts", func() error {
+		d.group.Primary.Do("config", "resetstat")
+		holdFor(time.Second)
+		var scripts int
+		stats := d.group.Primary.Admin.InfoMap(t.Context(), "commandstats").Item("Commandstats", "cmdstat_evalsha")
+		if _, _ = fmt.Sscanf(stats, "calls=%d", &scripts); scripts > 0 { // there is no line for none
+			return fmt.Errorf("there were %d", scripts)
+		}
+		return nil
+	})
+}
+
 func fillTheCache(d *deployment, policy string) {
 	holder, rival := d.client(holdfast.TTL(2*briefTTL)), d.client()
 	exclusive, shared := d.names("exclusive", 150), d.names("shared", 50)

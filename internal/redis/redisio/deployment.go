@@ -1,7 +1,3 @@
-// Package redisio is the Redis plumbing that locks, guards and sales share. It
-// keeps connections of its own, routes scripts to the primary that owns their
-// keys, batches them, sends each exactly once, and says whether what they wrote
-// can be relied on. Package trust has the rules by which it decides that.
 package redisio
 
 import (
@@ -66,10 +62,10 @@ type Deployment struct {
 	cluster  *cluster // the topology again, or nil
 	// connect is dialSocket, except in the simulation.
 	connect   func(ctx context.Context, e endpoint, onHangUp func()) (transport, error)
-	heartbeat *heartbeat // nil without leases
+	heartbeat *heartbeat // nil unless hasLeases
 	// sharded is set once one address has turned out to have shards behind it.
 	sharded atomic.Bool
-	shared  singleflight.Group
+	shared  singleflight.Group // for share
 
 	mu     sync.Mutex // orders cancel with additions to what follows
 	ctx    context.Context
@@ -151,13 +147,6 @@ func (d *Deployment) refuse(err error) *Deployment {
 	return d
 }
 
-// The rules, for [DisableRule].
-const (
-	RuleHeartbeat  = trust.Heartbeat
-	RuleGrace      = trust.Grace
-	RuleShortTrust = trust.ShortTrust
-)
-
 var disabled atomic.Uint32
 
 // DisableRule turns rules off in this whole process, so that the fault run can
@@ -172,6 +161,12 @@ func (d *Deployment) Rules() trust.Rules {
 	}
 	return r
 }
+
+// hasLeases reports whether durable calls grant leases, which a heartbeat can end early.
+func (d *Deployment) hasLeases() bool { return d.heartbeat != nil }
+
+// hasShortTrust reports whether leases can be granted while a replica is missing.
+func (d *Deployment) hasShortTrust() bool { return d.hasLeases() && d.Rules().Grace > 0 }
 
 // Client returns the caller's client, or nil if there is none.
 func (d *Deployment) Client() redis.UniversalClient { return d.client }
@@ -191,7 +186,7 @@ func (d *Deployment) Sharded(ctx context.Context) (bool, error) {
 	}
 	s, err := d.serverFor(ctx, "")
 	if err == nil && s.view.Load() == nil {
-		_, err = share(ctx, d, "first look", s.examineAlone)
+		_, err = share(ctx, d, "first examination", s.examineAlone)
 	}
 	return d.sharded.Load(), err
 }

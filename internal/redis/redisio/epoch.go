@@ -9,7 +9,8 @@ import (
 	"github.com/holdfast-lock/holdfast/store"
 )
 
-// Epoch is one server from a restart or a promotion until the next.
+// Epoch is the life of one server between two events at which it may have forgotten
+// leases, such as restarts and promotions. Each client has its own value for it.
 type Epoch struct {
 	// Token is what MarkerKey must start with for a script to grant. It is empty
 	// where the marker is in another slot, or there is none.
@@ -31,11 +32,12 @@ type Epoch struct {
 	// the one in its marker. The next examination then ends this epoch.
 	renamed atomic.Pointer[confirmation]
 
-	// horizon is where short trust ends.
+	// horizon is where short trust ends. Each confirmation moves it on.
 	horizon *store.Horizon
-	// The rest are times. confirmed is when the last confirmation was sent.
+	// confirmed is when the last confirmation was sent.
 	confirmed latest
-	// shortUntil is when the last lease with short trust expires.
+	// shortUntil is when the last lease with short trust expires. Until then the
+	// heartbeat must go on confirming, although the replica may be back.
 	shortUntil latest
 	// lateUntil is until when a replica that missed a WAIT is not waited for.
 	lateUntil latest

@@ -20,6 +20,7 @@ const replicaPatience = 5 * time.Second
 var errOnlyReplica = fmt.Errorf("%w: the client reaches only a replica; "+
 	"give it the primary's address, and do not set ReplicaOnly", store.ErrUnsupported)
 
+// examineAlone is examine for a caller that has no connection.
 func (s *server) examineAlone(ctx context.Context) (*view, error) {
 	c, err := s.pool.borrow(ctx)
 	if err != nil {
@@ -49,7 +50,7 @@ func (s *server) examine(ctx context.Context, c *conn) (*view, error) {
 	return x.view, nil
 }
 
-// examination is a view in the making. Its steps are read, mark (in marker.go)
+// examination is a view in the making. Its steps are read, findEpoch (in begin.go)
 // and adopt (in view.go).
 type examination struct {
 	*view
@@ -76,7 +77,7 @@ func (x *examination) run(ctx context.Context) error {
 	if x.last != nil && x.info.Evicted == x.last.info.Evicted && x.info.Evicted >= 0 {
 		x.evictedAt = x.last.evictedAt
 	}
-	if err := x.mark(ctx); err != nil {
+	if err := x.findEpoch(ctx); err != nil {
 		return err
 	}
 	if err := x.restoreProbes(ctx); err != nil {
@@ -131,7 +132,8 @@ func (x *examination) read(ctx context.Context) error {
 		d.cluster.dropMovedSlots(s, slots.Val())
 	}
 
-	if redis.HasErrorPrefix(marker.Err(), "CROSSSLOT") && probes == nil && oneAddress && d.heartbeat != nil {
+	if redis.HasErrorPrefix(marker.Err(), "CROSSSLOT") && probes == nil && oneAddress && d.hasLeases() {
+		// The marker's two keys are in different slots, which only a server with shards minds.
 		d.sharded.Store(true)
 		return x.read(ctx)
 	}
@@ -140,7 +142,8 @@ func (x *examination) read(ctx context.Context) error {
 	}
 	err := x.readMarker(marker)
 	if d.Clustered() && errors.Is(err, store.ErrUnavailable) {
-		// The marker's slot is moving, and the marker is only a short cut there.
+		// The marker's slot is moving. A Cluster can do without: a client that knows
+		// the epoch keeps it, and any other waits out a grace of its own.
 		x.markerKey, err = "", nil
 	}
 	if x.markerKey == "" {
@@ -159,7 +162,7 @@ func (x *examination) readInfo(info *redis.Cmd) error {
 	// An in-process test double, such as miniredis, answers but has no history.
 	x.unidentified = x.info.Epoch() == "" && x.info.Role == ""
 	switch {
-	case err != nil && s.deployment.heartbeat != nil && rules.Grace > 0:
+	case err != nil && s.deployment.hasLeases() && rules.Grace > 0:
 		x.refusal = fmt.Errorf("%w: Redis refuses INFO, so a restart or a failover would go unnoticed; allow it (in an ACL, +info), "+
 			"or accept a second holder after those with the option Grace(0), grace=0 in a URL: %w", store.ErrUnsupported, err)
 	case err != nil && rules.Grace > 0 && rules.Replicas == nil:
@@ -174,7 +177,8 @@ func (x *examination) readInfo(info *redis.Cmd) error {
 	return nil
 }
 
-// onReplica makes it final that a client is set to talk to a replica.
+// onReplica returns the error for a server that is a replica. During a failover that
+// passes. But a client that has never reached anything else would retry for ever.
 func (s *server) onReplica() error {
 	now := time.Now()
 	s.replicaSince.CompareAndSwap(nil, &now)

@@ -9,8 +9,8 @@ import (
 	"github.com/holdfast-lock/holdfast/internal/redis/trust"
 )
 
-// Leases is how the heartbeat reaches the holders of leases. A route is what
-// [CallInEpoch] was given for the calls that granted or renewed them.
+// Leases is how the heartbeat reaches the holders of leases. A route is the key that
+// [CallInEpoch] was given for the calls that granted or renewed them: one for each slot.
 type Leases struct {
 	// FirstKey is the first key of every script where there are no slots. Some
 	// proxies route a script by that key alone, so the marker must be read by it too.
@@ -140,7 +140,7 @@ func (h *heartbeat) run(ctx context.Context) {
 					}
 				})
 			} else {
-				h.deployment.topology.refresh()
+				h.deployment.topology.refresh() // it may have been replaced
 			}
 		}
 	}
@@ -209,7 +209,8 @@ func (h *heartbeat) distrustOldEpochs() map[*server][]string {
 			continue
 		}
 		byServer[s] = append(byServer[s], route)
-		// The view of a server that has only now got the route may be very old.
+		// A server that has only now got the route may have a very old view, whose
+		// grace says nothing. Its beat comes back here with a new one.
 		v := s.view.Load()
 		if v == nil || v.epoch == w.epoch || s != w.epoch.server && now.Sub(v.sent) > askTimeout {
 			continue

@@ -92,7 +92,7 @@ func (w *replicaWait) doWithoutMissing(ctx context.Context) error {
 	if errors.Is(unconfirmed, errSuperseded) {
 		return unconfirmed
 	}
-	hasLeases, confirmed := d.heartbeat != nil, unconfirmed == nil
+	hasLeases, confirmed := d.hasLeases(), unconfirmed == nil
 	if hasLeases {
 		confirmed = d.Rules().Decide(v.evidence(0)).Trust != trust.None
 	}
@@ -147,7 +147,7 @@ func (w *replicaWait) conclude(ctx context.Context, c *conn) (*store.Horizon, er
 	tooFew := func(unconfirmed error) error {
 		return shortfall(acknowledged, rules.Needed(expected), "acknowledged the write", unconfirmed)
 	}
-	if d.heartbeat == nil {
+	if !d.hasLeases() {
 		if newcomers := rules.Needed(expected) - rules.Needed(v.expected); acknowledged < w.needed+newcomers {
 			d.topology.refresh()
 			return nil, tooFew(nil)

@@ -52,7 +52,8 @@ func newServer(d *Deployment, address string, locate func(context.Context) (endp
 	return s
 }
 
-// failed acts on a failure that a restart or a failover could explain.
+// failed acts on a failure that a restart or a failover could explain. Holders have
+// only the grace to learn of one, so nothing waits for its usual turn.
 func (s *server) failed(err error) {
 	if !errors.Is(err, store.ErrUnavailable) || isReply(err) && !isReplica(err) && !redis.HasErrorPrefix(err, "CLUSTERDOWN") {
 		return
@@ -62,7 +63,7 @@ func (s *server) failed(err error) {
 	s.deployment.heartbeat.beatSoon()
 }
 
-// attempt is one way to send calls to a server.
+// attempt is how to send calls: to which server, and in which form.
 type attempt struct {
 	server     *server
 	durable    bool
@@ -131,7 +132,7 @@ func (a attempt) send(ctx context.Context, calls []Call) []Result {
 	var v *view
 	var epoch *Epoch
 	var acks replicaWait
-	if a.durable || d.heartbeat != nil || slices.ContainsFunc(calls, Call.needsEpoch) {
+	if a.durable || d.hasLeases() || slices.ContainsFunc(calls, Call.needsEpoch) {
 		if v, err = s.viewOn(ctx, c); err == nil && a.durable {
 			acks, err = s.planWait(ctx, v, calls)
 		}

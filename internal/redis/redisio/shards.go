@@ -24,7 +24,7 @@ var probeScript = NewScript(probeSource)
 
 // probes returns the commands that read the probes or, with set, restore them.
 func (d *Deployment) probes(set bool) []*redis.Cmd {
-	if d.heartbeat == nil || !d.sharded.Load() {
+	if !d.hasLeases() || !d.sharded.Load() {
 		return nil
 	}
 	commands := make([]*redis.Cmd, probeCount)

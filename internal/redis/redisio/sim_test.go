@@ -64,12 +64,12 @@ func TestSimulationNeedsEachRule(t *testing.T) {
 		setup  setup
 		family family
 	}{
-		{"Heartbeat", RuleHeartbeat, oneServer, dataLoss},
-		{"Heartbeat", RuleHeartbeat, clustered, dataLoss},
-		{"Grace", RuleGrace, oneServer, dataLoss},
-		{"Grace", RuleGrace, watchedBySentinels, dataLoss},
-		{"ShortTrust", RuleShortTrust, watchedBySentinels, partitions},
-		{"ShortTrust", RuleShortTrust, clustered, partitions},
+		{"Heartbeat", trust.Heartbeat, oneServer, dataLoss},
+		{"Heartbeat", trust.Heartbeat, clustered, dataLoss},
+		{"Grace", trust.Grace, oneServer, dataLoss},
+		{"Grace", trust.Grace, watchedBySentinels, dataLoss},
+		{"ShortTrust", trust.ShortTrust, watchedBySentinels, partitions},
+		{"ShortTrust", trust.ShortTrust, clustered, partitions},
 	} {
 		t.Run(c.name+"/"+c.setup.name, func(t *testing.T) {
 			c.setup.skipIfTooSlow(t)

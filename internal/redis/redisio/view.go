@@ -52,11 +52,11 @@ func (s *server) viewOn(ctx context.Context, c *conn) (*view, error) {
 		return s.examine(ctx, c)
 	case v.refusal != nil || v.epoch.blocked != nil:
 		life = troubledViewLife
-	case v.sent.Before(v.epoch.graceEndsFirst) && s.deployment.heartbeat != nil:
+	case v.sent.Before(v.epoch.graceEndsFirst) && s.deployment.hasLeases():
 		// Just after a restart a server shows neither its replicas nor its Sentinels,
 		// and would seem to be alone. So nothing is granted on a view from the grace.
 		life = min(leaseViewLife, v.epoch.graceEndsFirst.Sub(v.sent))
-	case s.deployment.heartbeat != nil:
+	case s.deployment.hasLeases():
 		life = leaseViewLife
 	}
 	if time.Since(v.sent) > life {
@@ -74,6 +74,7 @@ func (x *examination) adopt() error {
 	same := last != nil && x.isInEpochOf(last)
 	switch {
 	case !s.pool.has(x.conn) || !same && last != nil && x.sent.Before(last.sent):
+		// Another examination has found a later epoch, which this one must not undo.
 		s.adopting.Unlock()
 		return errSuperseded
 	case same:
@@ -84,8 +85,7 @@ func (x *examination) adopt() error {
 	if !same || !x.sent.Before(last.sent) {
 		s.view.Store(x.view)
 	}
-	replaced := !same && last != nil && x.info.Epoch() != last.info.Epoch()
-	if replaced {
+	if !same && last != nil && x.info.Epoch() != last.info.Epoch() {
 		s.pool.reset(x.conn)
 	}
 	s.adopting.Unlock()
@@ -108,6 +108,7 @@ func (x *examination) isInEpochOf(last *view) bool {
 	}
 }
 
+// newEpoch puts the marker's grace, which is in the server's time, on this client's clock.
 func (x *examination) newEpoch() *Epoch {
 	d := x.server.deployment
 	e := &Epoch{Eviction: x.info.Eviction, server: x.server, blocked: x.blocked, horizon: store.NewHorizon()}
@@ -122,12 +123,11 @@ func (x *examination) newEpoch() *Epoch {
 	}
 	left := d.Rules().GraceLeft(x.marker, x.observed.Now)
 	e.graceEndsFirst, e.graceEndsLast = x.clockSent.Add(left), x.clockRead.Add(left)
-	if x.marker.Began > x.observed.Now && left > 0 {
-		// The grace began after the clock was read.
-		e.graceEndsLast = time.Now().Add(left)
-	}
 	if left <= 0 {
 		e.graceEndsLast = time.Time{}
+	} else if x.marker.Began > x.observed.Now {
+		// The grace began after the clock was read.
+		e.graceEndsLast = time.Now().Add(left)
 	}
 	return e
 }

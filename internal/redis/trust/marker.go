@@ -93,26 +93,26 @@ type Observation struct {
 
 // Begin returns the marker of a new epoch. earlier is the last marker that the
 // client or the server has, if any.
-func (r Rules) Begin(s Observation, earlier Marker, token uint64) Marker {
+func (r Rules) Begin(o Observation, earlier Marker, token uint64) Marker {
 	m := Marker{
-		Token: strconv.FormatUint(token|1<<63, 16), RunID: s.Server.RunID, ReplID: s.Server.ReplID,
-		Eviction: s.Server.Eviction, Began: s.Now, Watched: earlier.Watched || s.Watched,
+		Token: strconv.FormatUint(token|1<<63, 16), RunID: o.Server.RunID, ReplID: o.Server.ReplID,
+		Eviction: o.Server.Eviction, Began: o.Now, Watched: earlier.Watched || o.Watched,
 		ConfigEpoch: earlier.ConfigEpoch,
 		// The server knows no replicas yet, and would seem to be alone. But the old
 		// ones can still be promoted, and a deposed primary becomes one of them.
-		Replicas: max(earlier.Replicas, s.Listed),
+		Replicas: max(earlier.Replicas, o.Listed),
 	}
-	if earlier.Token == "" && r.lostNothing(s) {
+	if earlier.Token == "" && r.lostNothing(o) {
 		m.Began = 0
 	}
 	return m
 }
 
 // lostNothing reports whether the first use of a server can do without the grace.
-func (r Rules) lostNothing(s Observation) bool {
-	server := s.Server
+func (r Rules) lostNothing(o Observation) bool {
+	server := o.Server
 	// A service that hides the replication ids hides a promotion too.
-	neverReplicated := server.ReplID != "" && !server.WasReplica && server.Connected == 0 && s.Listed == 0
+	neverReplicated := server.ReplID != "" && !server.WasReplica && server.Connected == 0 && o.Listed == 0
 	mayHaveLostMarker := server.Flushed || server.Eviction == EvictsAnything && server.Evicted != 0
 	// Uptime can read a second too high, and other clients may have a longer grace than this one.
 	return neverReplicated && !mayHaveLostMarker && server.Uptime > max(r.Grace, DefaultGrace)+time.Second
@@ -123,30 +123,31 @@ func (r Rules) lostNothing(s Observation) bool {
 // A primary that has restarted or was promoted knows no replicas, and Sentinel
 // will promote one that has long been dead. So those that are listed count too,
 // and while any is, no acknowledgement at all is never enough.
-func (m Marker) Expected(s Observation) int {
-	return max(m.Replicas, s.Server.Connected, s.Listed-m.Forgotten, min(s.Listed, 1))
+func (m Marker) Expected(o Observation) int {
+	return max(m.Replicas, o.Server.Connected, o.Listed-m.Forgotten, min(o.Listed, 1))
 }
 
-// Update returns m with what s shows of the replicas.
-func (m Marker) Update(s Observation) Marker {
-	connected := s.Server.Connected
-	m.Replicas, m.Resyncs = max(m.Replicas, connected), s.Server.Resyncs
-	if s.Listed > 0 {
-		m.Forgotten = max(min(m.Forgotten, s.Listed-connected), 0)
+// Update returns m with what o shows of the replicas and the Sentinels. A replica
+// that is gone for good would mean short trust for ever, so it is forgotten in the end.
+func (m Marker) Update(o Observation) Marker {
+	connected := o.Server.Connected
+	m.Replicas, m.Resyncs = max(m.Replicas, connected), o.Server.Resyncs
+	if o.Listed > 0 {
+		m.Forgotten = max(min(m.Forgotten, o.Listed-connected), 0)
 	}
-	missing := connected < max(m.Replicas, s.Listed-m.Forgotten)
+	missing := connected < max(m.Replicas, o.Listed-m.Forgotten)
 	switch {
 	case !missing:
 		m.MissingSince = 0
 	case m.MissingSince == 0:
-		m.MissingSince = s.Now
-	case s.Confirmed && s.Now-m.MissingSince >= ForgetAfter.Milliseconds():
+		m.MissingSince = o.Now
+	case o.Confirmed && o.Now-m.MissingSince >= ForgetAfter.Milliseconds():
 		// Without a confirmation, the missing replica might be the new primary.
-		m.Replicas, m.Forgotten, m.MissingSince = connected, max(s.Listed-connected, 0), 0
+		m.Replicas, m.Forgotten, m.MissingSince = connected, max(o.Listed-connected, 0), 0
 	}
 	// A partition cuts the Sentinels off together with a replica, so their absence
 	// counts only while all is well.
-	m.Watched = s.Watched || m.Watched && (missing || s.Server.Responsive < connected || s.Now-m.Began < sentinelsReturn.Milliseconds())
+	m.Watched = o.Watched || m.Watched && (missing || o.Server.Responsive < connected || o.Now-m.Began < sentinelsReturn.Milliseconds())
 	return m
 }
 

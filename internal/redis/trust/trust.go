@@ -12,6 +12,9 @@
 //  3. Short trust. A lease that some replica lacks is trusted only for the grace,
 //     counted from the last confirmation: proof that its server is still the
 //     primary. A successor's grace starts after that, so the lease ends first.
+//
+// [Rules.Decide] applies them to one grant. [Marker] says when an epoch begins, and
+// how many replicas to expect.
 package trust
 
 import "time"
