@@ -49,11 +49,11 @@ type backend struct {
 	// invalid is why no call can work.
 	invalid error
 
-	hooks  store.Hooks
-	links  links
-	login  login
-	leases *recipe.Sessions[*lease]
-	writes *recipe.Writer[*write]
+	hooks       store.Hooks
+	connections connections
+	login       login
+	leases      *recipe.Sessions[*lease]
+	writes      *recipe.Writer[*write]
 	// ctx is the parent of work that outlasts a call, and ends at Close.
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -69,11 +69,11 @@ func (b *backend) configure(options []Option) error {
 		}
 		option(b)
 	}
-	b.links = links{client: b.client, endpoints: b.client.Endpoints, wrapped: isWrapped(b.client), probeKey: b.offsetKey(), ctx: b.ctx}
-	b.links.broke = func() { recipe.RenewAll(b.ctx, b.hooks) }
-	if b.client.Username != "" && !b.links.wrapped {
-		b.links.client = withTokenSource(b.client)
-		b.login.client = b.links.client
+	b.connections = connections{client: b.client, endpoints: b.client.Endpoints, wrapped: isWrapped(b.client), probeKey: b.offsetKey(), ctx: b.ctx}
+	b.connections.onBreak = func() { recipe.RenewAll(b.ctx, b.hooks) }
+	if b.client.Username != "" && !b.connections.wrapped {
+		b.connections.client = withTokenSource(b.client)
+		b.login.client = b.connections.client
 	}
 	return nil
 }
@@ -84,7 +84,7 @@ func (b *backend) Close() {
 	b.cancel()
 	b.leases.Close()
 	b.writes.Close()
-	b.links.wait()
+	b.connections.wait()
 }
 
 // directory starts the keys of name. Since "/" is escaped, no name's directory

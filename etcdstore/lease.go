@@ -25,15 +25,15 @@ type lease struct {
 	backend   *backend
 	id        clientv3.LeaseID
 	granted   time.Duration
-	grantedOn *link
-	// void is a key whose existence refuses any further claim on the lease.
-	void       string
+	grantedOn *connection
+	// tombstone is a key whose existence refuses any further claim on the lease.
+	tombstone  string
 	retired    atomic.Bool
 	refreshing chan struct{} // held during a keep-alive
 
-	mu      sync.Mutex
-	certain time.Time // the lease cannot end before this
-	keys    map[string]struct{}
+	mu         sync.Mutex
+	validUntil time.Time // the lease cannot end before this
+	keys       map[string]struct{}
 }
 
 func (b *backend) openLease(ctx context.Context, ttl time.Duration) (*lease, error) {
@@ -42,12 +42,12 @@ func (b *backend) openLease(ctx context.Context, ttl time.Duration) (*lease, err
 
 // grantLease rounds up to seconds. The server may raise the TTL further.
 func (b *backend) grantLease(ctx context.Context, ttl time.Duration) (*lease, error) {
-	via, err := b.link(ctx)
+	via, err := b.connection(ctx)
 	if err != nil {
 		return nil, err
 	}
 	sent := time.Now()
-	reply, err := requestOn(ctx, b, via, requestTimeout, func(ctx context.Context, via *link) (*clientv3.LeaseGrantResponse, error) {
+	reply, err := requestOn(ctx, b, via, requestTimeout, func(ctx context.Context, via *connection) (*clientv3.LeaseGrantResponse, error) {
 		return via.leases.Grant(ctx, int64((ttl-1)/time.Second+1))
 	})
 	if err != nil {
@@ -55,8 +55,8 @@ func (b *backend) grantLease(ctx context.Context, ttl time.Duration) (*lease, er
 	}
 	granted := time.Duration(reply.TTL) * time.Second
 	return &lease{
-		backend: b, grantedOn: via, id: reply.ID, granted: granted, certain: sent.Add(granted), keys: map[string]struct{}{},
-		void: fmt.Sprintf("%s%%void-%x", b.prefix, reply.ID), refreshing: make(chan struct{}, 1),
+		backend: b, grantedOn: via, id: reply.ID, granted: granted, validUntil: sent.Add(granted), keys: map[string]struct{}{},
+		tombstone: fmt.Sprintf("%s%%void-%x", b.prefix, reply.ID), refreshing: make(chan struct{}, 1),
 	}, nil
 }
 
@@ -70,13 +70,13 @@ func (l *lease) Retired() bool {
 
 func (l *lease) End(bool) {}
 
-// patience is how long a claim waits for one member before it may try another.
-func (l *lease) patience() time.Duration { return min(max(l.granted/4, time.Second), requestTimeout) }
+// timeout is how long a claim waits for one member before it may try another.
+func (l *lease) timeout() time.Duration { return min(max(l.granted/4, time.Second), requestTimeout) }
 
 func (l *lease) lastsTo(deadline time.Time) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return !l.certain.Before(deadline)
+	return !l.validUntil.Before(deadline)
 }
 
 // prolong makes the lease last for TTL from since. Callers share keep-alives.
@@ -95,7 +95,7 @@ func (l *lease) prolong(ctx context.Context, since time.Time) error {
 		return nil
 	}
 	sent := time.Now()
-	reply, err := request(ctx, l.backend, l.patience(), func(ctx context.Context, via *link) (*clientv3.LeaseKeepAliveResponse, error) {
+	reply, err := request(ctx, l.backend, l.timeout(), func(ctx context.Context, via *connection) (*clientv3.LeaseKeepAliveResponse, error) {
 		return via.leases.KeepAliveOnce(ctx, l.id)
 	})
 	if err != nil {
@@ -103,8 +103,8 @@ func (l *lease) prolong(ctx context.Context, since time.Time) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.certain = sent.Add(time.Duration(reply.TTL) * time.Second)
-	if l.certain.Before(deadline) {
+	l.validUntil = sent.Add(time.Duration(reply.TTL) * time.Second)
+	if l.validUntil.Before(deadline) {
 		l.retired.Store(true)
 		return store.Unavailable(errors.New("etcd: the lease was shortened"))
 	}
@@ -120,8 +120,8 @@ func (l *lease) failed(err error) error {
 	return fmt.Errorf("%w: its etcd lease has ended", store.ErrLost)
 }
 
-// stem starts the keys that are created on the lease.
-func (l *lease) stem(directory string) string {
+// keyPrefix starts the keys that are created on the lease.
+func (l *lease) keyPrefix(directory string) string {
 	return directory + strconv.FormatInt(int64(l.id), 16) + "-"
 }
 
@@ -129,11 +129,11 @@ func (l *lease) stem(directory string) string {
 // again, because etcd's index keeps a deleted key until compaction, and every
 // listing of the directory would walk past all of them.
 func (l *lease) reserve(directory string) string {
-	stem := l.stem(directory)
+	keyPrefix := l.keyPrefix(directory)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for slot := 0; ; slot++ {
-		key := stem + strconv.Itoa(slot)
+		key := keyPrefix + strconv.Itoa(slot)
 		if _, taken := l.keys[key]; !taken {
 			l.keys[key] = struct{}{}
 			return key

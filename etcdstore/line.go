@@ -40,7 +40,7 @@ func (b *backend) nodes(ctx context.Context, keys []*mvccpb.KeyValue, known time
 
 // timeLeft is a hint, and zero if there is none. The server rounds it down.
 func (b *backend) timeLeft(ctx context.Context, id int64) time.Duration {
-	reply, err := request(ctx, b, time.Second, func(ctx context.Context, via *link) (*clientv3.LeaseTimeToLiveResponse, error) {
+	reply, err := request(ctx, b, time.Second, func(ctx context.Context, via *connection) (*clientv3.LeaseTimeToLiveResponse, error) {
 		return via.leases.TimeToLive(ctx, clientv3.LeaseID(id))
 	})
 	if err != nil {

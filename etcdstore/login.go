@@ -35,20 +35,20 @@ type login struct {
 
 type token struct {
 	text string // empty if the cluster needs none
-	from *link
+	from *connection
 }
 
-// suspect forgets a token that an earlier link got, when a request on l is late.
+// suspect forgets a token that an earlier connection got, when a request on l is late.
 // A token names a position in the cluster's log. A cluster that has been restored
 // does not refuse it, but waits until its new log is that long.
-func (a *login) suspect(l *link) {
+func (a *login) suspect(l *connection) {
 	if current := a.token.Load(); current != nil && current.from != l {
 		a.token.CompareAndSwap(current, nil)
 	}
 }
 
-// sign adds the token to a call.
-func (a *login) sign(ctx context.Context) context.Context {
+// addToken adds the token to a call.
+func (a *login) addToken(ctx context.Context) context.Context {
 	if token := a.token.Load(); token != nil {
 		return withToken(ctx, token.text)
 	}
@@ -56,7 +56,7 @@ func (a *login) sign(ctx context.Context) context.Context {
 }
 
 // renew logs in, unless another caller has already replaced stale.
-func (a *login) renew(ctx context.Context, l *link, stale *token) error {
+func (a *login) renew(ctx context.Context, l *connection, stale *token) error {
 	a.mu.Lock()
 	if current := a.token.Load(); current != nil && current != stale {
 		a.mu.Unlock()
@@ -66,7 +66,7 @@ func (a *login) renew(ctx context.Context, l *link, stale *token) error {
 	if renewal == nil {
 		renewal = &pending{done: make(chan struct{})}
 		a.renewal = renewal
-		go func() { // it ends with the link
+		go func() { // it ends with the connection
 			defer close(renewal.done)
 			renewal.err = a.authenticate(l)
 			a.mu.Lock()
@@ -78,7 +78,7 @@ func (a *login) renew(ctx context.Context, l *link, stale *token) error {
 	return renewal.wait(ctx)
 }
 
-func (a *login) authenticate(l *link) error {
+func (a *login) authenticate(l *connection) error {
 	dropClientsToken(a.client, l.conn)
 	ctx, cancel := context.WithTimeout(l.ctx, loginTimeout)
 	defer cancel()

@@ -20,12 +20,12 @@ const requestTimeout = 3 * time.Second
 
 var errTimeout = store.Unavailable(errors.New("etcd: no answer"))
 
-// request makes a call that is safe to repeat, and sorts its error. If the link is
+// request makes a call that is safe to repeat, and sorts its error. If the connection is
 // replaced meanwhile, it calls once more.
-func request[T any](ctx context.Context, b *backend, timeout time.Duration, call func(context.Context, *link) (T, error)) (reply T, err error) {
+func request[T any](ctx context.Context, b *backend, timeout time.Duration, call func(context.Context, *connection) (T, error)) (reply T, err error) {
 	for range 2 {
-		var l *link
-		if l, err = b.link(ctx); err != nil {
+		var l *connection
+		if l, err = b.connection(ctx); err != nil {
 			break
 		}
 		if reply, err = requestOn(ctx, b, l, timeout, call); err == nil || l.alive() {
@@ -35,34 +35,34 @@ func request[T any](ctx context.Context, b *backend, timeout time.Duration, call
 	return reply, err
 }
 
-// link returns the connection to use.
-func (b *backend) link(ctx context.Context) (*link, error) {
+// connection returns the connection to use.
+func (b *backend) connection(ctx context.Context) (*connection, error) {
 	switch {
 	case b.invalid != nil:
 		return nil, b.invalid
 	case b.client.Ctx().Err() != nil:
 		return nil, fmt.Errorf("%w: the etcd client was closed", store.ErrClosed)
 	}
-	return b.links.get(ctx)
+	return b.connections.get(ctx)
 }
 
-// requestOn is request on a given link. If the token is refused, it logs in and calls again.
-func requestOn[T any](ctx context.Context, b *backend, l *link, timeout time.Duration, call func(context.Context, *link) (T, error)) (reply T, err error) {
+// requestOn is request on a given connection. If the token is refused, it logs in and calls again.
+func requestOn[T any](ctx context.Context, b *backend, l *connection, timeout time.Duration, call func(context.Context, *connection) (T, error)) (reply T, err error) {
 	bounded, cancel := context.WithTimeout(clientv3.WithRequireLeader(ctx), timeout)
 	defer cancel()
 	defer time.AfterFunc(suspectAfter, func() {
 		b.login.suspect(l)
-		b.links.suspect(l)
+		b.connections.suspect(l)
 	}).Stop()
 
 	token, needsLogin := b.login.token.Load(), b.login.client != nil
 	if token != nil || !needsLogin {
-		reply, err = call(b.login.sign(bounded), l)
+		reply, err = call(b.login.addToken(bounded), l)
 		needsLogin = needsLogin && refusedToken(err)
 	}
 	if needsLogin {
 		if err = b.login.renew(bounded, l, token); err == nil {
-			reply, err = call(b.login.sign(bounded), l)
+			reply, err = call(b.login.addToken(bounded), l)
 		}
 	}
 	switch {
@@ -74,7 +74,7 @@ func requestOn[T any](ctx context.Context, b *backend, l *link, timeout time.Dur
 		return reply, errTimeout
 	}
 	if err = classify(err); errors.Is(err, store.ErrUnavailable) {
-		b.links.suspect(l)
+		b.connections.suspect(l)
 	}
 	return reply, err
 }
@@ -108,13 +108,13 @@ func transient(err error) bool {
 }
 
 func (b *backend) get(ctx context.Context, timeout time.Duration, key string, options ...clientv3.OpOption) (*clientv3.GetResponse, error) {
-	return request(ctx, b, timeout, func(ctx context.Context, via *link) (*clientv3.GetResponse, error) {
+	return request(ctx, b, timeout, func(ctx context.Context, via *connection) (*clientv3.GetResponse, error) {
 		return via.Get(ctx, key, options...)
 	})
 }
 
 func (b *backend) txn(ctx context.Context, timeout time.Duration, conditions []clientv3.Cmp, ops ...clientv3.Op) (*clientv3.TxnResponse, error) {
-	return request(ctx, b, timeout, func(ctx context.Context, via *link) (*clientv3.TxnResponse, error) {
+	return request(ctx, b, timeout, func(ctx context.Context, via *connection) (*clientv3.TxnResponse, error) {
 		return via.Txn(ctx).If(conditions...).Then(ops...).Commit()
 	})
 }

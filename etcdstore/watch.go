@@ -24,12 +24,12 @@ var errWatchClosed = errors.New("etcd: the watch was not created")
 
 // Watch starts from the present. One from an earlier revision would always wait
 // for etcd's catch-up loop.
-func (t *ticket) Watch(ctx context.Context, key string, fire func()) (func(), error) {
+func (t *ownKey) Watch(ctx context.Context, key string, fire func()) (func(), error) {
 	options := []clientv3.OpOption{clientv3.WithCreatedNotify()}
 	if key == recipe.AnyNode {
 		key, options = t.dir, append(options, clientv3.WithPrefix(), clientv3.WithFilterPut())
 	}
-	l, err := t.link(ctx)
+	l, err := t.connection(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -38,7 +38,7 @@ func (t *ticket) Watch(ctx context.Context, key string, fire func()) (func(), er
 	defer cancel()
 	defer context.AfterFunc(ctx, stop)()
 
-	events := l.watcher.Watch(t.login.sign(watching), key, options...)
+	events := l.watcher.Watch(t.login.addToken(watching), key, options...)
 	created := <-events
 	if !created.Created || created.Canceled {
 		stop()
@@ -57,7 +57,7 @@ func (t *ticket) Watch(ctx context.Context, key string, fire func()) (func(), er
 // await returns at the first event after revision. A watch that was created
 // during a write starts in the catch-up loop after all, so until that has run,
 // the key is also read a few times.
-func (t *ticket) await(ctx context.Context, events clientv3.WatchChan, key string, revision int64) {
+func (t *ownKey) await(ctx context.Context, events clientv3.WatchChan, key string, revision int64) {
 	for pause := firstLook; key != t.dir && pause < catchUp/2; pause *= 3 {
 		select {
 		case <-events:

@@ -19,8 +19,8 @@ import (
 const batchSize = 63
 
 var (
-	errVoid     = fmt.Errorf("%w: its etcd lease takes no more claims", store.ErrLost)
-	errWentBack = store.Unavailable(errors.New("etcd: the revision went back, as after a restore"))
+	errConditionFailed = fmt.Errorf("%w: its etcd lease takes no more claims", store.ErrLost)
+	errWentBack        = store.Unavailable(errors.New("etcd: the revision went back, as after a restore"))
 )
 
 // write is one claim's operations in a shared transaction.
@@ -38,7 +38,7 @@ type write struct {
 	overQuota bool
 }
 
-func (b *backend) commit(ctx context.Context, writes []*write) (innocent []*write) {
+func (b *backend) commit(ctx context.Context, writes []*write) (retryAlone []*write) {
 	b.hooks.Batch(len(writes))
 	replies, err := b.send(ctx, writes)
 	if errors.Is(err, rpctypes.ErrNoSpace) {
@@ -61,7 +61,7 @@ func (b *backend) commit(ctx context.Context, writes []*write) (innocent []*writ
 
 // send commits the writes in one transaction, and returns a reply for each operation.
 func (b *backend) send(ctx context.Context, writes []*write) ([]*pb.ResponseOp, error) {
-	l, err := b.link(ctx)
+	l, err := b.connection(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -74,17 +74,17 @@ func (b *backend) send(ctx context.Context, writes []*write) ([]*pb.ResponseOp, 
 			return nil, err
 		}
 		if offset == tried { // so the other condition failed
-			return nil, errVoid
+			return nil, errConditionFailed
 		}
-		if replies, err := b.sendOn(ctx, l, writes, offset); !errors.Is(err, errVoid) {
+		if replies, err := b.sendOn(ctx, l, writes, offset); !errors.Is(err, errConditionFailed) {
 			return replies, err
 		}
 		tried = offset
 	}
 }
 
-// sendOn fails with errVoid if a joining lease is void, or the offset has changed.
-func (b *backend) sendOn(ctx context.Context, l *link, writes []*write, offset storedOffset) ([]*pb.ResponseOp, error) {
+// sendOn fails with errConditionFailed if a joining lease has a tombstone, or the offset has changed.
+func (b *backend) sendOn(ctx context.Context, l *connection, writes []*write, offset storedOffset) ([]*pb.ResponseOp, error) {
 	var timeout time.Duration
 	var leases []*lease
 	var conditions []clientv3.Cmp
@@ -93,20 +93,20 @@ func (b *backend) sendOn(ctx context.Context, l *link, writes []*write, offset s
 		if w.join != nil {
 			if w.ops = w.join(offset.Offset); !slices.Contains(leases, w.lease) {
 				leases = append(leases, w.lease)
-				conditions = append(conditions, absent(w.lease.void))
+				conditions = append(conditions, absent(w.lease.tombstone))
 			}
 		}
-		ops, timeout = append(ops, w.ops...), max(timeout, w.lease.patience())
+		ops, timeout = append(ops, w.ops...), max(timeout, w.lease.timeout())
 	}
 	if len(leases) > 0 {
 		conditions = append(conditions, unchanged(b.offsetKey(), offset.modified))
 	}
 	if len(ops) == 1 && ops[0].IsDelete() { // a lone delete, which costs the server less outside a transaction
-		reply, err := requestOn(ctx, b, l, timeout, func(ctx context.Context, l *link) (clientv3.OpResponse, error) { return l.Do(ctx, ops[0]) })
+		reply, err := requestOn(ctx, b, l, timeout, func(ctx context.Context, l *connection) (clientv3.OpResponse, error) { return l.Do(ctx, ops[0]) })
 		return []*pb.ResponseOp{{Response: &pb.ResponseOp_ResponseDeleteRange{ResponseDeleteRange: (*pb.DeleteRangeResponse)(reply.Del())}}}, err
 	}
 	reached := l.revision.Load()
-	reply, err := requestOn(ctx, b, l, timeout, func(ctx context.Context, l *link) (*clientv3.TxnResponse, error) {
+	reply, err := requestOn(ctx, b, l, timeout, func(ctx context.Context, l *connection) (*clientv3.TxnResponse, error) {
 		return l.Txn(ctx).If(conditions...).Then(ops...).Commit()
 	})
 	switch {
@@ -114,10 +114,10 @@ func (b *backend) sendOn(ctx context.Context, l *link, writes []*write, offset s
 		return nil, err
 	case reply.Header.GetRevision() < reached:
 		// Behind etcd's gRPC proxy a connection outlives a restore. Its fences would repeat.
-		l.cut()
+		l.abort()
 		return nil, errWentBack
 	case !reply.Succeeded:
-		return nil, errVoid
+		return nil, errConditionFailed
 	}
 	l.revision.Store(reply.Header.GetRevision())
 	return reply.Responses, nil

@@ -12,16 +12,16 @@ import (
 
 const (
 	quickestPoll = time.Millisecond
-	// longestPlace is how long a place outlasts its last refresh.
-	longestPlace = 3 * time.Second
+	// longestWaiterLease is how long a place outlasts its last refresh.
+	longestWaiterLease = 3 * time.Second
 	// rounds is enough to clear expired rows and join, and to look twice before and after.
 	rounds = 8
 )
 
 var errUnsettled = store.Unavailable(errors.New("the claim's row kept expiring or vanishing; the TTL may be too short"))
 
-func grantLease(c *store.Claim) time.Duration { return max(c.TTL, c.Keep) }
-func placeLease(c *store.Claim) time.Duration { return min(c.TTL, longestPlace) }
+func grantLease(c *store.Claim) time.Duration  { return max(c.TTL, c.Keep) }
+func waiterLease(c *store.Claim) time.Duration { return min(c.TTL, longestWaiterLease) }
 
 // acquisition is one Acquire. It belongs to its flush until that is over.
 type acquisition struct {
@@ -29,15 +29,15 @@ type acquisition struct {
 	record *record
 	// first means that no earlier attempt wrote, so any row is this one's.
 	first bool
-	// asleep asks only for the place to be refreshed.
-	asleep bool
+	// refreshOnly asks only for the place to be refreshed.
+	refreshOnly bool
 	// join is set while the next round should add a row. A try looks first, or a
 	// stream of tries would keep the name busy with their own passing rows.
 	join bool
 	// depth, if set, is how far a look must read, since an earlier one fell short.
 	depth int
 
-	ticket     int64
+	seq        int64
 	joinedAt   time.Time // before its first INSERT was sent
 	wrote      bool
 	unanswered bool // an INSERT may still be on its way
@@ -46,10 +46,10 @@ type acquisition struct {
 	err        error
 }
 
-// grant answers a with its ticket's fences, to be trusted from its first INSERT.
-func (a *acquisition) grant(ticket int64) {
-	a.ticket = ticket
-	a.state = store.State{Fence: fenceOf(ticket), Spare: store.FenceBlock - 1, Since: a.joinedAt, TTL: a.TTL}
+// grant answers a with its sequence number's fences, to be trusted from its first INSERT.
+func (a *acquisition) grant(seq int64) {
+	a.seq = seq
+	a.state = granted(seq, a.joinedAt, a.TTL)
 }
 
 // Acquire implements [store.Store].
@@ -80,7 +80,7 @@ func (s *lockTable) Acquire(ctx context.Context, c *store.Claim) (store.State, e
 		// An error would bring another Acquire, which this could still undo.
 		_ = s.Release(ctx, c, 0)
 	case !polls:
-		a.state.Retry = placeLease(c) / 3
+		a.state.Retry = waiterLease(c) / 3
 	case a.first:
 		a.state.Retry = min(a.state.Retry, quickestPoll) // a release just now found no waiter to wake
 	}
@@ -90,19 +90,19 @@ func (s *lockTable) Acquire(ctx context.Context, c *store.Claim) (store.State, e
 func (s *lockTable) flushAcquires(ctx context.Context, attempts []*acquisition) {
 	s.hooks.Batch(len(attempts))
 	waiting := func(a *acquisition) bool { return a.Queue && !a.state.Granted() }
-	err := s.connect(ctx, usualPatience, func(db session) error {
+	err := s.connect(ctx, usualTimeouts, func(db session) error {
 		for round := range rounds {
-			p := plan{quickestPoll: db.quickestPoll(), poll: s.poll, patient: round < 2}
+			p := plan{quickestPoll: db.quickestPoll(), poll: s.poll, awaitsCleanup: round < 2}
 			if err := p.look(db, unsettled(attempts, false)); err != nil {
 				return err
 			}
-			if len(p.redrawing) > 0 {
-				s.counter.doubt()
+			if len(p.reinserting) > 0 {
+				s.counter.invalidate()
 			}
 			if err := s.join(db, unsettled(attempts, true), &p); err != nil {
 				return err
 			}
-			if err := p.carryOut(db); err != nil {
+			if err := p.execute(db); err != nil {
 				return err
 			}
 			if !slices.ContainsFunc(attempts, func(a *acquisition) bool { return !a.settled }) {
@@ -138,9 +138,9 @@ func (s *lockTable) join(db session, attempts []*acquisition, p *plan) error {
 		if !a.wrote {
 			a.joinedAt = now
 		}
-		a.join, a.wrote, a.ticket = false, true, 0
+		a.join, a.wrote, a.seq = false, true, 0
 	}
-	tickets, err := db.join(collect(attempts, func(a *acquisition) *store.Claim { return a.Claim }))
+	seqs, err := db.join(collect(attempts, func(a *acquisition) *store.Claim { return a.Claim }))
 	if err != nil {
 		for _, a := range attempts {
 			a.unanswered = a.unanswered || db.ctx.Err() != nil || sqldialect.Transient(err)
@@ -148,8 +148,8 @@ func (s *lockTable) join(db session, attempts []*acquisition, p *plan) error {
 		return err
 	}
 	for _, a := range attempts {
-		if ticket := tickets[a.ID]; ticket > a.record.floor.Load() {
-			a.grant(ticket)
+		if seq := seqs[a.ID]; seq > a.record.floor.Load() {
+			a.grant(seq)
 			if a.settled = a.first; !a.settled {
 				p.granting = append(p.granting, a) // the row may be older than this attempt
 			}

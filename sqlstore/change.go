@@ -13,10 +13,10 @@ import (
 // change is an update to one claim's row, and its outcome.
 type change struct {
 	*store.Claim
-	// ticket keeps the update from a later row of the same claim, which an INSERT
+	// seq keeps the update from a later row of the same claim, which an INSERT
 	// that arrives late can make.
-	ticket int64
-	lease  time.Duration
+	seq   int64
+	lease time.Duration
 	// tombstoneTTL, if set, keeps the row for that long after it expires, in its column linger.
 	tombstoneTTL time.Duration
 
@@ -33,7 +33,7 @@ func (s session) update(changes []*change, to state) (int, error) {
 		args = append(args, c.ID, leaseMicros(c.lease))
 	}
 	for _, c := range changes {
-		args = append(args, c.ID, c.ticket)
+		args = append(args, c.ID, c.seq)
 	}
 	expires := "{now} + CASE id" + strings.Repeat(" WHEN ? THEN ?", len(changes)) + " ELSE linger END"
 	if to == held {
@@ -41,7 +41,7 @@ func (s session) update(changes []*change, to state) (int, error) {
 		// may follow a later renewal. And it always grows, or MySQL would not count the row.
 		expires = s.Greatest("expires + 1", expires)
 	}
-	// since comes first, because in MySQL an assignment sees those before it.
+	// since comes first. In MySQL an assignment sees those before it, so it would find state changed already.
 	return changed(s.exec("UPDATE "+s.byID()+" SET since = CASE WHEN state = 1 AND ? = 2 THEN {now} ELSE since END, state = ?, expires = "+expires+
 		" WHERE ("+repeat("id = ? AND ticket <= ?", " OR ", len(changes))+") AND state <= ? AND expires > {now}", append(args, int(to))...))
 }
@@ -123,9 +123,9 @@ func (s session) deleteLive(changes []*change) error {
 	return err
 }
 
-// bury makes the rows of claims, new or not, stay for their tombstoneTTL after
+// addTombstones makes the rows of claims, new or not, stay for their tombstoneTTL after
 // they expire. An INSERT that arrives late then finds its id taken.
-func (s session) bury(changes []*change) error {
+func (s session) addTombstones(changes []*change) error {
 	if len(changes) == 0 {
 		return nil
 	}

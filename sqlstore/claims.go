@@ -16,19 +16,19 @@ import (
 type claims struct {
 	mu      sync.Mutex
 	byID    map[string]*record
-	waiters map[string][]*record // by name, in the order of their tickets
+	waiters map[string][]*record // by name, in the order of their sequence numbers
 }
 
 // record follows a claim from its first Acquire to its release. claims.mu guards it.
 type record struct {
 	*store.Claim
-	ticket  int64 // of its row, once that has been seen
+	seq     int64 // of its row, once that has been seen
 	waiting bool  // it is in claims.waiters
 	woken   bool
 	// wrote is set once any statement that writes may have been sent.
 	wrote bool
 	// floor is what MySQL's counter had passed before the claim's first INSERT. It is set
-	// once, so that all attempts agree on whether a row's ticket is too low.
+	// once, so that all attempts agree on whether a row's sequence number is too low.
 	floor atomic.Int64
 }
 
@@ -37,19 +37,19 @@ func (l *claims) begin(c *store.Claim) *acquisition {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	r := l.track(c)
-	a := &acquisition{Claim: c, record: r, ticket: r.ticket, first: !r.wrote}
-	a.join = r.ticket == 0 && c.Queue
-	a.asleep = r.waiting && !r.woken && l.waiters[c.Name][0] != r
+	a := &acquisition{Claim: c, record: r, seq: r.seq, first: !r.wrote}
+	a.join = r.seq == 0 && c.Queue
+	a.refreshOnly = r.waiting && !r.woken && l.waiters[c.Name][0] != r
 	r.woken = false
 	return a
 }
 
 // adopt records that c was given a row by a transfer.
-func (l *claims) adopt(c *store.Claim, ticket int64) {
+func (l *claims) adopt(c *store.Claim, seq int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	r := l.track(c)
-	r.ticket, r.wrote = ticket, true
+	r.seq, r.wrote = seq, true
 }
 
 func (l *claims) track(c *store.Claim) *record {
@@ -71,10 +71,10 @@ func (l *claims) answered(a *acquisition) (polls bool) {
 	if a.state.Granted() && r.waiting && r.Limit > 1 {
 		defer l.wakeMore(r.Name, 2) // a run of readers wakes in a few steps
 	}
-	if a.state.Granted() || r.ticket != a.ticket {
+	if a.state.Granted() || r.seq != a.seq {
 		l.stopWaiting(r)
 	}
-	r.ticket = a.ticket
+	r.seq = a.seq
 	if a.state.Granted() || !r.Queue || l.byID[r.ID] != r {
 		return false
 	}
@@ -104,12 +104,12 @@ func (l *claims) anyWaiting() bool {
 	return len(l.waiters) > 0
 }
 
-// ticket returns the ticket of c's row, or zero.
-func (l *claims) ticket(c *store.Claim) int64 {
+// seq returns the sequence number of c's row, or zero.
+func (l *claims) seq(c *store.Claim) int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if r := l.byID[c.ID]; r != nil {
-		return r.ticket
+		return r.seq
 	}
 	return 0
 }
@@ -134,7 +134,7 @@ func (l *claims) forget(c *store.Claim, hadRow bool) {
 }
 
 func (l *claims) position(r *record) int {
-	i, _ := slices.BinarySearchFunc(l.waiters[r.Name], r.ticket, func(w *record, ticket int64) int { return cmp.Compare(w.ticket, ticket) })
+	i, _ := slices.BinarySearchFunc(l.waiters[r.Name], r.seq, func(w *record, seq int64) int { return cmp.Compare(w.seq, seq) })
 	return i
 }
 

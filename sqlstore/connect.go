@@ -11,19 +11,19 @@ import (
 	"github.com/holdfast-lock/holdfast/store"
 )
 
-// patience is how long a connection may be silent.
-type patience struct {
+// timeouts is how long a connection may be silent.
+type timeouts struct {
 	// stall is when its server is suspected, and the idle connections are closed.
 	stall time.Duration
 	// timeout is when it is given up.
 	timeout time.Duration
 }
 
-var usualPatience = patience{stall: 2 * time.Second, timeout: 10 * time.Second}
+var usualTimeouts = timeouts{stall: 2 * time.Second, timeout: 10 * time.Second}
 
 // connect calls f with a session, once the tables exist. If f finds them gone, they are
 // created again and f is called once more.
-func (s *lockTable) connect(ctx context.Context, p patience, f func(session) error) error {
+func (s *lockTable) connect(ctx context.Context, p timeouts, f func(session) error) error {
 	return s.attempt(ctx, p.timeout, func(ctx context.Context) error {
 		return s.db.WithTables(ctx, func(n sqldialect.Namespace) error {
 			if n.Outdated != nil && n.Dialect == Postgres { // elsewhere only a hint suffers
@@ -39,11 +39,11 @@ func (s *lockTable) connect(ctx context.Context, p patience, f func(session) err
 // connectIfExists is connect for those who take no lock. It creates nothing, and does
 // not call f if there is no table.
 func (s *lockTable) connectIfExists(ctx context.Context, f func(session) error) error {
-	return s.attempt(ctx, usualPatience.timeout, func(ctx context.Context) error {
+	return s.attempt(ctx, usualTimeouts.timeout, func(ctx context.Context) error {
 		for again := false; ; again = true {
 			n, exists, err := s.db.Find(ctx)
 			if exists && err == nil {
-				err = s.withSession(ctx, n, usualPatience.stall, f)
+				err = s.withSession(ctx, n, usualTimeouts.stall, f)
 			}
 			if again || !sqldialect.Missing(err) {
 				return err
@@ -55,8 +55,8 @@ func (s *lockTable) connectIfExists(ctx context.Context, f func(session) error) 
 
 // attempt bounds f, and marks the failures that time may cure.
 func (s *lockTable) attempt(ctx context.Context, timeout time.Duration, f func(context.Context) error) error {
-	if s.refusal != nil {
-		return s.refusal
+	if s.invalid != nil {
+		return s.invalid
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -64,7 +64,7 @@ func (s *lockTable) attempt(ctx context.Context, timeout time.Duration, f func(c
 	if err == nil {
 		return nil
 	}
-	s.counter.doubt() // the next connection may lead to another server
+	s.counter.invalidate() // the next connection may lead to another server
 	switch {
 	case errors.Is(err, store.ErrUnavailable) || ctx.Err() != nil || sqldialect.Transient(err):
 		return store.Unavailable(err)
@@ -84,7 +84,7 @@ func (s *lockTable) withSession(ctx context.Context, n sqldialect.Namespace, sta
 	defer time.AfterFunc(stall, s.db.DropIdle).Stop()
 	if s.resendsSafely {
 		err := f(db)
-		if sqldialect.Useless(ctx, err) {
+		if sqldialect.ConnectionFailed(ctx, err) {
 			s.db.DropIdle() // the connection that failed is among them
 		}
 		return err

@@ -33,7 +33,7 @@ func (s session) describe(condition string, args ...any) ([]row, error) {
 // split parts one name's rows. A waiter whose turn has come waits until it has heard so.
 func split(rows []row) (holders, waiters []row) {
 	for rows := range eachLine(rows) {
-		q := newQueue(rows, wholeLine)
+		q := newLineHead(rows, wholeLine)
 		for i, r := range q.rows {
 			if i < q.admitted && r.state != waiting {
 				holders = append(holders, r)
@@ -50,7 +50,7 @@ func entryOf(name string, rows []row) store.Entry {
 	holders, waiters := split(rows)
 	for _, r := range holders {
 		party := r.party()
-		party.Fence, party.Left, party.Ending = fenceOf(r.ticket), r.left(), r.state == ending
+		party.Fence, party.Left, party.Ending = fenceOf(r.seq), r.left(), r.state == ending
 		entry.Holders = append(entry.Holders, party)
 	}
 	for _, r := range waiters {

@@ -19,22 +19,22 @@ func insertArgs(args []any, c *store.Claim) []any {
 	return append(args, c.ID, []byte(c.Name), kindOf(c.Limit), c.Limit, []byte(c.Owner.Host), c.Owner.PID, []byte(c.Owner.Label))
 }
 
-// join adds a row for each claim that has none, and returns by id the tickets of
+// join adds a row for each claim that has none, and returns by id the sequence numbers of
 // those that hold at once. Only their rows get the lease of a grant: a waiter
 // that died with one would block its name for that long.
-func (s session) join(claims []*store.Claim) (tickets map[string]int64, err error) {
+func (s session) join(claims []*store.Claim) (seqs map[string]int64, err error) {
 	if s.Dialect == Postgres {
 		return s.callJoin(claims)
 	}
-	if tickets, err = s.enter(compatible(claims)); err != nil {
+	if seqs, err = s.insertHolders(compatible(claims)); err != nil {
 		return nil, err
 	}
-	waiters := slices.DeleteFunc(slices.Clone(claims), func(c *store.Claim) bool { return tickets[c.ID] != 0 })
+	waiters := slices.DeleteFunc(slices.Clone(claims), func(c *store.Claim) bool { return seqs[c.ID] != 0 })
 	if len(waiters) == 0 {
-		return tickets, nil
+		return seqs, nil
 	}
 	// A place that a crash undoes is as one that lapsed.
-	return tickets, s.withoutSync(func(s session) error { return s.lineUp(waiters) })
+	return seqs, s.withoutSync(func(s session) error { return s.insertWaiters(waiters) })
 }
 
 // compatible returns the claims that no earlier one of them can block.
@@ -47,9 +47,9 @@ func compatible(claims []*store.Claim) []*store.Claim {
 	})
 }
 
-// enter grants each claim whose line is empty or, for a reader, has only readers.
+// insertHolders grants each claim whose line is empty or, for a reader, has only readers.
 // It cannot see the rows that it adds itself, so the claims must be compatible.
-func (s session) enter(claims []*store.Claim) (tickets map[string]int64, err error) {
+func (s session) insertHolders(claims []*store.Claim) (seqs map[string]int64, err error) {
 	statement, args := s.insertion(claims, held)
 	if len(claims) == 1 || !s.hasReturning() {
 		result, err := s.exec(statement, args...)
@@ -57,22 +57,22 @@ func (s session) enter(claims []*store.Claim) (tickets map[string]int64, err err
 			return nil, err
 		}
 		if len(claims) == 1 {
-			ticket, err := result.LastInsertId()
-			return map[string]int64{claims[0].ID: ticket}, err
+			seq, err := result.LastInsertId()
+			return map[string]int64{claims[0].ID: seq}, err
 		}
 		statement, args = hasID(collect(claims, func(c *store.Claim) string { return c.ID }))
 		statement = "SELECT id, ticket, state FROM " + s.byID() + " WHERE " + statement
 	} else {
 		statement += " RETURNING id, ticket, state"
 	}
-	rows, err := query(s, statement, args, func(r *row, rows *sql.Rows) error { return rows.Scan(&r.id, &r.ticket, (*int)(&r.state)) })
-	tickets = make(map[string]int64, len(rows))
+	rows, err := query(s, statement, args, func(r *row, rows *sql.Rows) error { return rows.Scan(&r.id, &r.seq, (*int)(&r.state)) })
+	seqs = make(map[string]int64, len(rows))
 	for _, r := range rows {
 		if r.state == held {
-			tickets[r.id] = r.ticket
+			seqs[r.id] = r.seq
 		}
 	}
-	return tickets, err
+	return seqs, err
 }
 
 // insertion returns a statement that adds rows for claims: in the state waiting for all, or in
@@ -82,7 +82,7 @@ func (s session) insertion(claims []*store.Claim, as state) (statement string, a
 	const nameAt, kindAt, leaseAt, atLeastAt, positionAt = 1, 2, 7, 8, 9
 	values := make([][]any, len(claims))
 	for i, c := range claims {
-		lease, atLeast := placeLease(c), c.Keep.Microseconds()
+		lease, atLeast := waiterLease(c), c.Keep.Microseconds()
 		if as == held {
 			lease = grantLease(c)
 		}
@@ -128,28 +128,29 @@ func (s session) insertion(claims []*store.Claim, as state) (statement string, a
 		statement += ", " + column(atLeastAt)
 	}
 	if s.Dialect == SQLite {
-		statement += ", max(" + locktables.ClockTicket(SQLite) + ", coalesce((SELECT seq FROM sqlite_sequence WHERE name = '" +
+		statement += ", max(" + locktables.ClockSeq(SQLite) + ", coalesce((SELECT seq FROM sqlite_sequence WHERE name = '" +
 			s.table + "'), 0)) + " + column(positionAt)
 	}
-	// MySQL must lock the gate before it draws a ticket, so without the gate's row it adds nothing.
+	// MySQL would give out a number, and commit the row only later: a rival with a higher number could
+	// find the name free meanwhile. So each INSERT selects from a table of one row, and locks that first.
 	statement += " FROM " + s.Pick("", "{table}_gate", "(SELECT 0 zero)")
 	if len(differing) > 0 {
 		statement += ", (" + strings.Join(collect(values, derivedRow), " UNION ALL ") + ") claim"
 	}
 	statement += " WHERE zero = 0"
-	if as == held { // the look at the line uses the gate's value, so that it comes after that lock
+	if as == held { // the look at the line uses that row's value, so that it comes after that lock
 		statement += " AND (SELECT 1 FROM " + s.byName() + " WHERE name = " + column(nameAt)
 		statement += " AND shared <= zero + 1 - " + column(kindAt) + " LIMIT 1" + s.ForShare() + ") IS NULL"
 	}
 	return statement + s.ForUpdate() + s.KeepExisting("state"), args
 }
 
-// lineUp gives claims places at the ends of their lines.
-func (s session) lineUp(claims []*store.Claim) error {
+// insertWaiters gives claims places at the ends of their lines.
+func (s session) insertWaiters(claims []*store.Claim) error {
 	statement, args := s.insertion(claims, waiting)
 	added, err := changed(s.exec(statement, args...))
 	if err == nil && added == 0 && s.Dialect == MySQL {
-		return s.checkGate()
+		return s.checkMutexRow()
 	}
 	return err
 }

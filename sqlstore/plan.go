@@ -12,11 +12,11 @@ import (
 type plan struct {
 	// A waiter's pause between two looks is from quickestPoll to poll.
 	quickestPoll, poll time.Duration
-	// patient leaves to the next round a claim that expired rows may be blocking.
-	patient bool
+	// awaitsCleanup leaves to the next round a claim that expired rows may be blocking.
+	awaitsCleanup bool
 
-	expired                               []string // ids
-	granting, placing, leaving, redrawing []*acquisition
+	expired                                    []string // ids
+	granting, refreshing, leaving, reinserting []*acquisition
 }
 
 // farBack is how many waiters from the front a claim polls less often.
@@ -37,8 +37,8 @@ func (p *plan) look(db session, attempts []*acquisition) error {
 	var own []string
 	depthOf := map[string]int{}
 	for _, a := range attempts {
-		if a.asleep {
-			a.asleep, p.placing = false, append(p.placing, a)
+		if a.refreshOnly {
+			a.refreshOnly, p.refreshing = false, append(p.refreshing, a)
 			continue
 		}
 		awake, own = append(awake, a), append(own, a.ID)
@@ -51,24 +51,24 @@ func (p *plan) look(db session, attempts []*acquisition) error {
 	if err != nil {
 		return err
 	}
+	// An expired row counts until it is deleted: a renewal or a transfer may be about to commit.
 	for _, r := range rows {
 		if r.expired() {
 			p.expired = append(p.expired, r.id)
 		}
 	}
-	queues := make(map[string]queue, len(depthOf))
+	heads := make(map[string]lineHead, len(depthOf))
 	for rows := range eachLine(rows) {
-		// An expired row counts until it is deleted: a renewal or a transfer may be about to commit.
 		name := rows[0].name
-		queues[name] = newQueue(rows, depthOf[name])
+		heads[name] = newLineHead(rows, depthOf[name])
 	}
 	for _, a := range awake {
-		p.decide(a, queues[a.Name])
+		p.decide(a, heads[a.Name])
 	}
 	return nil
 }
 
-func (p *plan) decide(a *acquisition, q queue) {
+func (p *plan) decide(a *acquisition, q lineHead) {
 	if q.hadExpired {
 		a.depth = wholeLine // the next look, if any, finds all that died together
 	}
@@ -79,9 +79,9 @@ func (p *plan) decide(a *acquisition, q queue) {
 	}
 	admitted := q.admits(i, a.Limit) && own.state != ending
 	switch {
-	case found && own.ticket <= a.record.floor.Load() && own.state != ending:
-		// The counter was set back, so this ticket would repeat a fence.
-		p.redrawing = append(p.redrawing, a)
+	case found && own.seq <= a.record.floor.Load() && own.state != ending:
+		// The counter was set back, so this sequence number would repeat a fence.
+		p.reinserting = append(p.reinserting, a)
 		return
 	case found && own.expired():
 		return // it joins again once the row is deleted
@@ -92,20 +92,20 @@ func (p *plan) decide(a *acquisition, q queue) {
 		a.join = true
 		return
 	case admitted:
-		a.grant(own.ticket)
+		a.grant(own.seq)
 		p.granting = append(p.granting, a)
 		return
-	case p.patient && slices.ContainsFunc(q.rows, row.expired):
+	case p.awaitsCleanup && slices.ContainsFunc(q.rows, row.expired):
 		return
 	}
 	a.state = store.State{Retry: p.pause(a, q, i), Left: q.left(a.Limit)}
-	switch a.ticket = own.ticket; {
+	switch a.seq = own.seq; {
 	case !found || own.state == ending: // a try, or broken before its client heard of the grant
 		a.settled = true
 	case !a.Queue:
 		p.leaving = append(p.leaving, a)
-	case own.left() < placeLease(a.Claim)*2/3:
-		p.placing = append(p.placing, a)
+	case own.left() < waiterLease(a.Claim)*2/3:
+		p.refreshing = append(p.refreshing, a)
 	default:
 		a.settled = true
 	}
@@ -121,20 +121,20 @@ func (s session) quickestPoll() time.Duration {
 
 // pause is when the claim at position i should look again: soon if the name has
 // just changed hands, and later if it stands far back.
-func (p *plan) pause(a *acquisition, q queue, i int) time.Duration {
+func (p *plan) pause(a *acquisition, q lineHead, i int) time.Duration {
 	pause := min(max(q.rows[0].age()/8, p.quickestPoll), p.poll)
 	if i-q.admitted >= farBack {
 		pause *= 1 + farBack
 	}
-	return min(pause, placeLease(a.Claim)/3)
+	return min(pause, waiterLease(a.Claim)/3)
 }
 
-// carryOut settles each attempt whose write finds its row.
-func (p *plan) carryOut(db session) error {
+// execute settles each attempt whose write finds its row.
+func (p *plan) execute(db session) error {
 	if _, err := db.delete(p.expired, isDead); err != nil {
 		return err
 	}
-	for _, a := range p.redrawing {
+	for _, a := range p.reinserting {
 		if _, err := db.delete([]string{a.ID}, "state < 3 AND ticket <= "+strconv.FormatInt(a.record.floor.Load(), 10)); err != nil {
 			return err
 		}
@@ -142,7 +142,7 @@ func (p *plan) carryOut(db session) error {
 	if err := prolongAll(db, p.granting, held, grantLease); err != nil {
 		return err
 	}
-	if err := prolongAll(db, p.placing, waiting, placeLease); err != nil {
+	if err := prolongAll(db, p.refreshing, waiting, waiterLease); err != nil {
 		return err
 	}
 	_, err := db.delete(collect(p.leaving, func(a *acquisition) string { return a.ID }), "state = 1")
@@ -155,7 +155,7 @@ func (p *plan) carryOut(db session) error {
 func prolongAll(db session, attempts []*acquisition, to state, lease func(*store.Claim) time.Duration) error {
 	changes := make([]*change, len(attempts))
 	for i, a := range attempts {
-		a.wrote, changes[i] = true, &change{Claim: a.Claim, ticket: a.ticket, lease: lease(a.Claim)}
+		a.wrote, changes[i] = true, &change{Claim: a.Claim, seq: a.seq, lease: lease(a.Claim)}
 	}
 	if err := db.prolong(changes, to); err != nil {
 		return err

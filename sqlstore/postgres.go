@@ -13,19 +13,19 @@ import (
 // PostgreSQL's busiest statements are the functions of locktables/postgres.sql. That
 // makes each one round trip, with plans that the server keeps even behind a pooler.
 
-func (s session) callJoin(claims []*store.Claim) (tickets map[string]int64, err error) {
+func (s session) callJoin(claims []*store.Claim) (seqs map[string]int64, err error) {
 	if c := claims[0]; len(claims) == 1 && c.Limit == 1 && c.Keep == 0 && s.Outdated == nil {
 		return s.callTake(c)
 	}
-	var gates, ids, names, limits, grants, places, hosts, pids, labels sqldialect.Array
+	var lockKeys, ids, names, limits, grants, places, hosts, pids, labels sqldialect.Array
 	hashes := make([]int32, len(claims))
 	for i, c := range claims {
-		hashes[i] = gateOf(c.Name)
+		hashes[i] = advisoryKey(c.Name)
 		ids.Text(c.ID)
 		names.Bytes(c.Name)
 		limits.Int(int64(c.Limit))
 		grants.Int(leaseMicros(grantLease(c)))
-		places.Int(leaseMicros(placeLease(c)))
+		places.Int(leaseMicros(waiterLease(c)))
 		hosts.Bytes(c.Owner.Host)
 		pids.Int(int64(c.Owner.PID))
 		labels.Bytes(c.Owner.Label)
@@ -35,35 +35,35 @@ func (s session) callJoin(claims []*store.Claim) (tickets map[string]int64, err 
 	}
 	slices.Sort(hashes) // one order for all, so no deadlock
 	for _, hash := range hashes {
-		gates.Int(int64(hash))
+		lockKeys.Int(int64(hash))
 	}
 	reply, err := query(s, "SELECT {table}_join(?, ?, ?, ?, ?, ?, ?, ?, ?)",
-		literals(gates, ids, names, limits, grants, places, hosts, pids, labels), scanText)
+		literals(lockKeys, ids, names, limits, grants, places, hosts, pids, labels), scanText)
 	if err != nil {
 		return nil, err
 	}
-	tickets = make(map[string]int64, len(claims))
+	seqs = make(map[string]int64, len(claims))
 	for i, number := range strings.Split(strings.Trim(reply[0], "{}"), ",") {
-		if tickets[claims[i].ID], err = strconv.ParseInt(number, 10, 64); err != nil {
+		if seqs[claims[i].ID], err = strconv.ParseInt(number, 10, 64); err != nil {
 			return nil, err
 		}
 	}
-	return tickets, nil
+	return seqs, nil
 }
 
-func (s session) callTake(c *store.Claim) (tickets map[string]int64, err error) {
-	drawn, err := query(s, "SELECT {table}_take(?, ?, ?, ?, ?, ?, ?, ?)", []any{
-		gateOf(c.Name), c.ID, []byte(c.Name), leaseMicros(grantLease(c)), leaseMicros(placeLease(c)),
+func (s session) callTake(c *store.Claim) (seqs map[string]int64, err error) {
+	assigned, err := query(s, "SELECT {table}_take(?, ?, ?, ?, ?, ?, ?, ?)", []any{
+		advisoryKey(c.Name), c.ID, []byte(c.Name), leaseMicros(grantLease(c)), leaseMicros(waiterLease(c)),
 		[]byte(c.Owner.Host), c.Owner.PID, []byte(c.Owner.Label),
 	}, scanInt)
 	if err != nil {
 		return nil, err
 	}
-	return map[string]int64{c.ID: drawn[0]}, nil
+	return map[string]int64{c.ID: assigned[0]}, nil
 }
 
-// gateOf returns the second key of a name's advisory lock.
-func gateOf(name string) int32 { return int32(crc32.ChecksumIEEE([]byte(name))) }
+// advisoryKey returns the second key of a name's advisory lock.
+func advisoryKey(name string) int32 { return int32(crc32.ChecksumIEEE([]byte(name))) }
 
 func (s session) callHeads(depthOf map[string]int, own []string) ([]row, error) {
 	var names, depths sqldialect.Array

@@ -17,7 +17,7 @@ const abandonedWait = 50 * time.Millisecond
 
 // Renew implements [store.Store].
 func (s *lockTable) Renew(ctx context.Context, c *store.Claim, ttl, keep time.Duration) (store.State, error) {
-	renewal := &change{Claim: c, ticket: s.claims.ticket(c), lease: max(ttl, keep)}
+	renewal := &change{Claim: c, seq: s.claims.seq(c), lease: max(ttl, keep)}
 	if _, err := s.renewals.Do(ctx, renewal); err != nil {
 		return store.State{}, err
 	}
@@ -25,7 +25,7 @@ func (s *lockTable) Renew(ctx context.Context, c *store.Claim, ttl, keep time.Du
 }
 
 func (s *lockTable) flushRenewals(ctx context.Context, renewals []*change) {
-	p := usualPatience
+	p := usualTimeouts
 	var pool sql.DBStats
 	if s.db.DB != nil {
 		pool = s.db.Stats()
@@ -44,7 +44,7 @@ func (s *lockTable) flushRenewals(ctx context.Context, renewals []*change) {
 // Release implements [store.Store].
 func (s *lockTable) Release(ctx context.Context, c *store.Claim, keep time.Duration) error {
 	s.claims.withdraw(c)
-	release := &change{Claim: c, ticket: anyTicket, lease: keep}
+	release := &change{Claim: c, seq: anySeq, lease: keep}
 	if s.tombstones.Needed(ctx, c, abandonedWait) {
 		release.tombstoneTTL = c.TTL
 	}
@@ -54,7 +54,7 @@ func (s *lockTable) Release(ctx context.Context, c *store.Claim, keep time.Durat
 	}
 	if err != nil && !errors.Is(err, store.ErrLost) {
 		// A retry would need the record, but may never come.
-		time.AfterFunc(c.TTL+usualPatience.timeout, func() { s.claims.forget(c, false) })
+		time.AfterFunc(c.TTL+usualTimeouts.timeout, func() { s.claims.forget(c, false) })
 		return err
 	}
 	s.claims.forget(c, true)
@@ -73,7 +73,7 @@ func (s *lockTable) dropTombstone(ctx context.Context, c *store.Claim, keep time
 		return // the tracker keeps c for one TTL, so that a repeated release keeps the tombstone
 	}
 	s.tombstones.Forget(c)
-	_ = s.connect(ctx, usualPatience, func(db session) error { // otherwise it goes after its TTL
+	_ = s.connect(ctx, usualTimeouts, func(db session) error { // otherwise it goes after its TTL
 		_, err := db.exec("UPDATE {table} SET linger = 0 WHERE id = ?", c.ID)
 		return err
 	})
@@ -81,11 +81,11 @@ func (s *lockTable) dropTombstone(ctx context.Context, c *store.Claim, keep time
 }
 
 func (s *lockTable) flushReleases(ctx context.Context, releases []*change) {
-	s.flush(ctx, usualPatience, releases, func(db session) error {
-		var leaving, staying, buried []*change
+	s.flush(ctx, usualTimeouts, releases, func(db session) error {
+		var leaving, staying, needTombstones []*change
 		for _, c := range releases {
 			if c.tombstoneTTL > 0 {
-				buried = append(buried, c)
+				needTombstones = append(needTombstones, c)
 			}
 			if c.tombstoneTTL > 0 || c.lease > 0 {
 				staying = append(staying, c)
@@ -93,7 +93,7 @@ func (s *lockTable) flushReleases(ctx context.Context, releases []*change) {
 				leaving = append(leaving, c)
 			}
 		}
-		if err := cmp.Or(db.leave(leaving), db.bury(buried)); err != nil {
+		if err := cmp.Or(db.leave(leaving), db.addTombstones(needTombstones)); err != nil {
 			return err
 		}
 		return db.end(staying, func() (int, error) { return db.update(staying, ending) })
@@ -101,7 +101,7 @@ func (s *lockTable) flushReleases(ctx context.Context, releases []*change) {
 }
 
 // flush fails all changes if write fails, since what it says of each is then in doubt.
-func (s *lockTable) flush(ctx context.Context, p patience, changes []*change, write func(session) error) {
+func (s *lockTable) flush(ctx context.Context, p timeouts, changes []*change, write func(session) error) {
 	s.hooks.Batch(len(changes))
 	// Statements that lock rows in one order do not deadlock.
 	slices.SortFunc(changes, func(a, b *change) int { return cmp.Compare(a.ID, b.ID) })

@@ -12,7 +12,7 @@ import (
 )
 
 // state is stored, and for one claim only ever rises. It does not say whose turn it is: the order
-// of tickets does. It keeps a statement that arrives late from undoing a later one.
+// of sequence numbers does. It keeps a statement that arrives late from undoing a later one.
 // Statements give it by number: 1, 2 or 3.
 type state int
 
@@ -25,8 +25,8 @@ const (
 	ending
 )
 
-// anyTicket is above every ticket.
-const anyTicket = math.MaxInt64
+// anySeq is above every sequence number.
+const anySeq = math.MaxInt64
 
 // The column shared parts a line in two, so that a reader can look for the
 // claims that might block it without reading the other readers.
@@ -45,7 +45,7 @@ func kindOf(limit int) int {
 // row is a claim as it was read.
 type row struct {
 	id, name string
-	ticket   int64
+	seq      int64 // its sequence number, from the column ticket
 	limit    int
 	state    state
 	// These are microseconds since 1970 on the database's clock.
@@ -57,11 +57,16 @@ type row struct {
 const rowColumns = "id, name, ticket, max_holders, state, since, expires, {now}"
 
 func (r *row) scan(rows *sql.Rows, more ...any) error {
-	return rows.Scan(append([]any{&r.id, &r.name, &r.ticket, &r.limit, (*int)(&r.state), &r.since, &r.expires, &r.now}, more...)...)
+	return rows.Scan(append([]any{&r.id, &r.name, &r.seq, &r.limit, (*int)(&r.state), &r.since, &r.expires, &r.now}, more...)...)
 }
 
-// fenceOf returns the first fence of a ticket.
-func fenceOf(ticket int64) int64 { return ticket * store.FenceBlock }
+// fenceOf returns the first fence of a sequence number.
+func fenceOf(seq int64) int64 { return seq * store.FenceBlock }
+
+// granted is the answer to a claim whose row holds its name.
+func granted(seq int64, since time.Time, ttl time.Duration) store.State {
+	return store.State{Fence: fenceOf(seq), Spare: store.FenceBlock - 1, Since: since, TTL: ttl}
+}
 
 func (r row) expired() bool       { return r.expires <= r.now }
 func (r row) left() time.Duration { return time.Duration(r.expires-r.now) * time.Microsecond }
@@ -77,7 +82,7 @@ func leaseMicros(d time.Duration) int64 {
 
 // eachLine sorts rows, and yields those of each name together.
 func eachLine(rows []row) iter.Seq[[]row] {
-	slices.SortFunc(rows, func(a, b row) int { return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.ticket, b.ticket)) })
+	slices.SortFunc(rows, func(a, b row) int { return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.seq, b.seq)) })
 	return func(yield func([]row) bool) {
 		for len(rows) > 0 {
 			n := 1

@@ -1,14 +1,14 @@
 // Package sqlstore keeps locks in PostgreSQL, MySQL, MariaDB or SQLite, through
 // the caller's *sql.DB. It imports no driver.
 //
-// Each claim is a row with a ticket and an expiry on the database's clock. Three
-// rules make that a lock:
+// Each claim is a row, with a sequence number from the table's counter and an expiry
+// on the database's clock. Three rules make that a lock:
 //
-//   - The tickets of a name are drawn in the order in which their rows commit, so
-//     whoever sees its own row sees every row ahead of it.
+//   - The rows of a name are numbered in the order in which they commit. Otherwise a
+//     lower number could appear after a higher one had found the name free.
 //   - A claim holds when the rows ahead of it allow. Rows only leave from there,
-//     so that stays true. Its fences come from its ticket. Only then does a write
-//     give its row the lease of a grant.
+//     so that stays true. Only then does a write give its row the lease of a
+//     grant. Its fences come from its number.
 //   - An expired row counts until it is deleted, so a renewal and
 //     a takeover cannot both succeed.
 //
@@ -38,7 +38,7 @@ var batching = batch.Config{Size: batchSize, Flights: 4, Enough: batchSize, Far:
 type lockTable struct {
 	settings
 	db      *sqldialect.Database
-	refusal error // a bad option
+	invalid error // a bad option
 	hooks   store.Hooks
 
 	acquires      *batch.Batcher[*acquisition]
@@ -58,7 +58,7 @@ type lockTable struct {
 // and creates its table, on first use.
 func New(db *sql.DB, options ...Option) store.Store {
 	s := &lockTable{pool: newPreparingPool(db), resendsSafely: resendsSafely(db)}
-	s.settings, s.refusal = newSettings(options)
+	s.settings, s.invalid = newSettings(options)
 	s.db = sqldialect.NewDatabase(db, locktables.Schema(s.table), s.schema)
 	s.file = newSQLiteFile(s.db)
 	s.acquires = batch.New(batching, s.flushAcquires)

@@ -20,8 +20,8 @@ type sweeper struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	running sync.WaitGroup
-	// owed is set if a sweep should follow the next use.
-	owed atomic.Bool
+	// pending is set if a sweep should follow the next use.
+	pending atomic.Bool
 	// recent is when use last led to a sweep.
 	recent atomic.Pointer[time.Time]
 
@@ -42,14 +42,14 @@ func newSweeper(s *lockTable) *sweeper {
 // Fifty waiting processes must not take a hundred of the server's connections. So while
 // claims wait, a sweep follows their look on its connection, and delays no grant.
 func (w *sweeper) afterUse(db session, allWaiting bool) {
-	if last := w.recent.Load(); !w.owed.Swap(false) && last != nil && time.Since(*last) < longestSweepGap {
+	if last := w.recent.Load(); !w.pending.Swap(false) && last != nil && time.Since(*last) < longestSweepGap {
 		return
 	}
 	now := time.Now()
 	if w.recent.Store(&now); allWaiting {
 		w.report(w.sweep(db))
 	} else {
-		w.run(w.sweepApart)
+		w.run(w.sweepOnOwnConnection)
 	}
 }
 
@@ -78,14 +78,16 @@ func (w *sweeper) schedule(d time.Duration) {
 	}
 	w.due, w.timer = due, time.AfterFunc(d, func() {
 		if w.store.claims.anyWaiting() {
-			w.owed.Store(true)
+			w.pending.Store(true)
 		} else {
-			w.run(w.sweepApart)
+			w.run(w.sweepOnOwnConnection)
 		}
 	})
 }
 
-func (w *sweeper) sweepApart(ctx context.Context) { w.report(w.store.connectIfExists(ctx, w.sweep)) }
+func (w *sweeper) sweepOnOwnConnection(ctx context.Context) {
+	w.report(w.store.connectIfExists(ctx, w.sweep))
+}
 
 // sweep also finds when the next row that is only running out will be dead.
 func (w *sweeper) sweep(db session) error {
@@ -111,7 +113,7 @@ func (w *sweeper) sweep(db session) error {
 func (w *sweeper) report(err error) {
 	if err != nil && w.ctx.Err() == nil {
 		w.store.hooks.Logger.Debug("holdfast: sweeping expired rows failed", "error", err)
-		w.owed.Store(true)
+		w.pending.Store(true)
 	}
 }
 

@@ -8,27 +8,27 @@ import (
 	"github.com/holdfast-lock/holdfast/store"
 )
 
-// Transfer implements [store.HandOffStore]. The row keeps its ticket, and so its place and its fences.
+// Transfer implements [store.HandOffStore]. The row keeps its sequence number, and so its place and its fences.
 func (s *lockTable) Transfer(ctx context.Context, c *store.Claim, from string) (store.State, error) {
 	return interrupt.Call(ctx, func() (store.State, error) {
-		var tickets []int64
-		renewal := &change{Claim: c, ticket: anyTicket, lease: grantLease(c)}
-		err := s.connect(ctx, usualPatience, func(db session) (err error) {
+		var seqs []int64
+		renewal := &change{Claim: c, seq: anySeq, lease: grantLease(c)}
+		err := s.connect(ctx, usualTimeouts, func(db session) (err error) {
 			// A waiter may pass a released row as soon as that expires. So the row is first made
 			// renewable and only then prolonged, which fails if it expired before that had committed.
 			if err = db.reassign(c, from); err != nil {
 				return err
 			}
-			if tickets, err = query(db, "SELECT ticket FROM {table} WHERE id = ?", []any{c.ID}, scanInt); err != nil {
+			if seqs, err = query(db, "SELECT ticket FROM {table} WHERE id = ?", []any{c.ID}, scanInt); err != nil {
 				return err
 			}
 			return db.prolong([]*change{renewal}, held)
 		})
-		if err != nil || renewal.err != nil || len(tickets) == 0 {
+		if err != nil || renewal.err != nil || len(seqs) == 0 {
 			return store.State{}, cmp.Or(err, store.ErrLost)
 		}
-		s.claims.adopt(c, tickets[0])
-		return store.State{Fence: fenceOf(tickets[0]), Spare: store.FenceBlock - 1, Since: renewal.sent, TTL: c.TTL}, nil
+		s.claims.adopt(c, seqs[0])
+		return granted(seqs[0], renewal.sent, c.TTL), nil
 	})
 }
 

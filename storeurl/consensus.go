@@ -1,13 +1,11 @@
 package storeurl
 
 import (
-	"context"
-
 	"github.com/holdfast-lock/holdfast/internal/drivers/consensusurl"
 	"github.com/holdfast-lock/holdfast/store"
 )
 
-func openZooKeeper(_ context.Context, rawURL string) (store.Store, func() error, error) {
+func openZooKeeper(rawURL string) (store.Store, func() error, error) {
 	config, err := consensusurl.ParseZooKeeper(rawURL)
 	if err != nil {
 		return nil, nil, err
@@ -15,7 +13,7 @@ func openZooKeeper(_ context.Context, rawURL string) (store.Store, func() error,
 	return config.Store(config.Addrs...), func() error { return nil }, nil
 }
 
-func openEtcd(_ context.Context, rawURL string) (store.Store, func() error, error) {
+func openEtcd(rawURL string) (store.Store, func() error, error) {
 	config, err := consensusurl.ParseEtcd(rawURL)
 	if err != nil {
 		return nil, nil, err

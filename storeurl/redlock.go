@@ -1,7 +1,6 @@
 package storeurl
 
 import (
-	"context"
 	"errors"
 
 	"github.com/holdfast-lock/holdfast/internal/redis/redisurl"
@@ -9,7 +8,7 @@ import (
 	"github.com/holdfast-lock/holdfast/store"
 )
 
-func openRedlock(_ context.Context, rawURL string) (store.Store, func() error, error) {
+func openRedlock(rawURL string) (store.Store, func() error, error) {
 	config, err := redisurl.Parse(rawURL)
 	if err != nil {
 		return nil, nil, err

@@ -1,7 +1,6 @@
 package storeurl
 
 import (
-	"context"
 	"errors"
 	"time"
 
@@ -10,7 +9,7 @@ import (
 	"github.com/holdfast-lock/holdfast/store"
 )
 
-func openSQL(_ context.Context, rawURL string) (store.Store, func() error, error) {
+func openSQL(rawURL string) (store.Store, func() error, error) {
 	var options []sqlstore.Option
 	named := func(option func(string) sqlstore.Option) func(string) error {
 		return func(name string) error {

@@ -18,7 +18,7 @@ import (
 // surrounding space and with a lower-case scheme, and returns the store and a
 // function that closes the connections. A fault in the URL must match
 // [holdfast.ErrInvalid], and no error may quote a password.
-type opener func(ctx context.Context, rawURL string) (s store.Store, disconnect func() error, err error)
+type opener func(rawURL string) (s store.Store, disconnect func() error, err error)
 
 var openers = map[string]opener{
 	"redis":           openRedis,
@@ -58,7 +58,7 @@ func Open(ctx context.Context, url string, options ...holdfast.Option) (*holdfas
 		return nil, store.Invalid("a store URL must start with one of these schemes: %s",
 			strings.Join(slices.Sorted(maps.Keys(openers)), ", "))
 	}
-	s, disconnect, err := open(ctx, scheme+":"+rest)
+	s, disconnect, err := open(scheme + ":" + rest)
 	if err != nil {
 		return nil, err
 	}

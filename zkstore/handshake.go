@@ -22,29 +22,31 @@ import (
 
 var errExpired = fmt.Errorf("%w: the session has expired", store.ErrLost)
 
-// terms are a session as a handshake states it. Both messages have these fields.
-type terms struct {
+// sessionInfo is a session as a handshake states it. Both messages have these fields.
+type sessionInfo struct {
 	TimeoutMillis  int32
 	SessionID      int64 // zero asks for a new session, or says that it has expired
 	PasswordLength int32
 	Password       [16]byte
 }
 
-func (t terms) timeout() time.Duration { return time.Duration(t.TimeoutMillis) * time.Millisecond }
+func (t sessionInfo) timeout() time.Duration {
+	return time.Duration(t.TimeoutMillis) * time.Millisecond
+}
 
 type connectRequest struct {
 	Length, Protocol int32
 	LastZxid         int64 // zero, since a Sync follows
-	Terms            terms
+	Terms            sessionInfo
 }
 
 type connectResponse struct {
 	Length, Protocol int32
-	Terms            terms
+	Terms            sessionInfo
 }
 
-// greet dials a server and opens or resumes a session there.
-func greet(ctx context.Context, address string, config *tls.Config, asked terms) (*greeted, error) {
+// handshake dials a server and opens or resumes a session there.
+func handshake(ctx context.Context, address string, config *tls.Config, asked sessionInfo) (*handshakenConn, error) {
 	dial := new(net.Dialer).DialContext
 	if config != nil {
 		dial = (&tls.Dialer{Config: config}).DialContext
@@ -54,7 +56,7 @@ func greet(ctx context.Context, address string, config *tls.Config, asked terms)
 		return nil, err
 	}
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	g := &greeted{Conn: conn}
+	g := &handshakenConn{Conn: conn}
 	if err = g.exchange(asked); !stop() {
 		err = errors.New("no answer to the handshake")
 	}
@@ -65,16 +67,16 @@ func greet(ctx context.Context, address string, config *tls.Config, asked terms)
 	return g, nil
 }
 
-// greeted is a connection whose handshake is done. It drops the driver's, and
+// handshakenConn is a connection whose handshake is done. It drops the driver's, and
 // replays the server's answer.
-type greeted struct {
+type handshakenConn struct {
 	net.Conn
-	granted terms
+	granted sessionInfo
 	reader  io.Reader
 	muted   atomic.Bool
 }
 
-func (g *greeted) exchange(asked terms) error {
+func (g *handshakenConn) exchange(asked sessionInfo) error {
 	asked.PasswordLength = int32(len(asked.Password))
 	request := connectRequest{Terms: asked}
 	request.Length = int32(binary.Size(request) - 4)
@@ -99,9 +101,9 @@ func (g *greeted) exchange(asked terms) error {
 	return nil
 }
 
-func (g *greeted) Read(p []byte) (int, error) { return g.reader.Read(p) }
+func (g *handshakenConn) Read(p []byte) (int, error) { return g.reader.Read(p) }
 
-func (g *greeted) Write(p []byte) (int, error) {
+func (g *handshakenConn) Write(p []byte) (int, error) {
 	if g.muted.Swap(false) {
 		return len(p), nil
 	}

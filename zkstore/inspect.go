@@ -94,7 +94,7 @@ func (s *session) describe(ctx context.Context, dir string, fresh bool) ([]recip
 	if err != nil {
 		return nil, err
 	}
-	l, err := s.link(ctx)
+	l, err := s.connection(ctx)
 	if err != nil {
 		return nil, err
 	}

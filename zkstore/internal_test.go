@@ -57,8 +57,8 @@ func TestOnlyARelayedBeatIsProof(t *testing.T) {
 	start := time.Now()
 	at := func(seconds int) time.Time { return start.Add(time.Duration(seconds) * time.Second) }
 	p := proof{timeout: 8 * time.Second, heard: start}
-	p.answered(beat{at(1), at(2)})
-	p.answered(beat{at(5), at(5)})
+	p.answered(heartbeat{at(1), at(2)})
+	p.answered(heartbeat{at(5), at(5)})
 	require.Equal(t, at(8), p.committed(at(3)), "the follower may not have told the leader yet")
 	require.Equal(t, at(9), p.committed(at(4)))
 	require.Equal(t, at(13), p.committed(at(12)), "a write is no proof of its own time")

@@ -49,17 +49,17 @@ func (b *backend) escape(name string) string {
 
 func (b *backend) directory(name string) string { return b.root + "/" + b.escape(name) }
 
-// stem is the name of c's node, up to its sequence number. With keep above zero
-// it is that of a keeper: a node that holds the same place for so long.
-func (l Layout) stem(c *store.Claim, keep time.Duration) string {
-	stem := "holdfast-" + c.ID + "-" + strconv.Itoa(c.Limit) + "-"
+// namePrefix is the name of c's node, up to its sequence number. With keep above zero
+// it is that of a TTL node, which holds the same place for so long.
+func (l Layout) namePrefix(c *store.Claim, keep time.Duration) string {
+	namePrefix := "holdfast-" + c.ID + "-" + strconv.Itoa(c.Limit) + "-"
 	if keep > 0 {
-		stem += "keep" + strconv.FormatInt(keep.Milliseconds(), 10) + "-"
+		namePrefix += "keep" + strconv.FormatInt(keep.Milliseconds(), 10) + "-"
 	}
 	if c.Limit == store.Unlimited {
-		return stem + markers[l].shared
+		return namePrefix + markers[l].shared
 	}
-	return stem + markers[l].exclusive
+	return namePrefix + markers[l].exclusive
 }
 
 // child is what a node's name says.
@@ -68,7 +68,7 @@ type child struct {
 	sequence int64
 	id       string // empty if another library made it
 	limit    int
-	keep     time.Duration // zero unless it is a keeper
+	keep     time.Duration // zero unless it is a TTL node
 }
 
 var ownChild = regexp.MustCompile(`^holdfast-([0-9a-f]{32})-([1-9][0-9]{0,9})-(?:keep([0-9]{1,13})-)?`)
@@ -78,14 +78,14 @@ func parseChild(name string) (child, bool) {
 	if len(name) < sequenceDigits {
 		return child{}, false
 	}
-	stem := name[:len(name)-sequenceDigits]
-	sequence, err := strconv.ParseUint(name[len(stem):], 10, 63)
+	namePrefix := name[:len(name)-sequenceDigits]
+	sequence, err := strconv.ParseUint(name[len(namePrefix):], 10, 63)
 	c := child{name: name, sequence: int64(sequence), limit: 1}
-	if parts := ownChild.FindStringSubmatch(stem); parts != nil {
+	if parts := ownChild.FindStringSubmatch(namePrefix); parts != nil {
 		limit, _ := strconv.ParseInt(parts[2], 10, 32) // too large a number gives the largest
 		milliseconds, _ := strconv.ParseInt(parts[3], 10, 64)
 		c.id, c.limit, c.keep = parts[1], int(limit), time.Duration(min(milliseconds, longestKeep.Milliseconds()))*time.Millisecond
-	} else if strings.HasSuffix(stem, markers[CuratorReadWrite].shared) || strings.HasSuffix(stem, markers[Kazoo].shared) {
+	} else if strings.HasSuffix(namePrefix, markers[CuratorReadWrite].shared) || strings.HasSuffix(namePrefix, markers[Kazoo].shared) {
 		c.limit = store.Unlimited
 	}
 	return c, err == nil

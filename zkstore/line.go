@@ -14,8 +14,8 @@ import (
 
 // children lists a node, which need not exist. With fresh set, the answer has
 // every write that was committed before the call.
-func (s *session) children(ctx context.Context, dir string, fresh bool) (l *link, names []string, err error) {
-	if l, err = s.link(ctx); err != nil {
+func (s *session) children(ctx context.Context, dir string, fresh bool) (l *connection, names []string, err error) {
+	if l, err = s.connection(ctx); err != nil {
 		return nil, nil, err
 	}
 	if fresh {
@@ -30,8 +30,8 @@ func (s *session) children(ctx context.Context, dir string, fresh bool) (l *link
 	return l, names, l.classify(err)
 }
 
-// line returns the claims in dir, in order. A claim and its keepers are one.
-func (s *session) line(ctx context.Context, dir string, fresh bool, timeLeft keeperTimer) ([]recipe.Node, error) {
+// line returns the claims in dir, in order. A claim and its TTL nodes are one.
+func (s *session) line(ctx context.Context, dir string, fresh bool, timeLeft ttlNodeTimer) ([]recipe.Node, error) {
 	l, names, err := s.children(ctx, dir, fresh)
 	if err != nil {
 		return nil, err
@@ -79,7 +79,7 @@ func (s *session) purge(ctx context.Context, dir, id string) error {
 			}
 		}
 	}
-	s.tidy(ctx, dir)
+	s.removeIfEmpty(ctx, dir)
 	return nil
 }
 
@@ -90,10 +90,10 @@ func (s *session) remove(ctx context.Context, node string) error {
 	return nil
 }
 
-// tidy removes a directory that holdfast made, if it is empty. It is a
+// removeIfEmpty removes a directory that holdfast made, if it is empty. It is a
 // container, so if this fails the server removes it in a while.
-func (s *session) tidy(ctx context.Context, dir string) {
-	l, err := s.link(ctx)
+func (s *session) removeIfEmpty(ctx context.Context, dir string) {
+	l, err := s.connection(ctx)
 	if err != nil {
 		return
 	}

@@ -19,11 +19,11 @@ import (
 // ROOT/%offset. Every join changes that child. So a join with an offset that has
 // been replaced fails, and the child's Mzxid is that of the last join.
 
-// cachedOffset is the offset as one link has read it.
+// cachedOffset is the offset as one connection has read it.
 type cachedOffset struct {
 	mu      sync.Mutex
 	current *recipe.Offset // nil before the first read
-	// connected is the time, on the leader's clock, that fences on this link must reach.
+	// connected is the time, on the leader's clock, that fences on this connection must reach.
 	connected time.Time
 }
 
@@ -35,12 +35,12 @@ func (b *backend) offsetNode(offset recipe.Offset) string {
 
 // offsetOn returns the offset to join with on l. It asks the server if what it
 // has is stale, which is nil at the first call.
-func (b *backend) offsetOn(l *link, stale *recipe.Offset) (*recipe.Offset, error) {
+func (b *backend) offsetOn(l *connection, stale *recipe.Offset) (*recipe.Offset, error) {
 	cache := &l.offset
 	cache.mu.Lock()
 	defer cache.mu.Unlock()
 	for cache.current == stale {
-		now, err := b.stamp(l)
+		now, err := b.txnStat(l)
 		if err != nil {
 			return nil, err
 		}
@@ -60,7 +60,7 @@ func (b *backend) offsetOn(l *link, stale *recipe.Offset) (*recipe.Offset, error
 
 // raiseOffset returns an offset whose fences reach the time connected. Of clients
 // that connect together one writes it, and the others find that enough.
-func (b *backend) raiseOffset(l *link, now *zk.Stat, connected time.Time) (recipe.Offset, error) {
+func (b *backend) raiseOffset(l *connection, now *zk.Stat, connected time.Time) (recipe.Offset, error) {
 	acl, err := b.offsetACL(l)
 	if err != nil {
 		return 0, err
@@ -73,8 +73,8 @@ func (b *backend) raiseOffset(l *link, now *zk.Stat, connected time.Time) (recip
 		ops = append(ops, &zk.CreateRequest{Path: dir, Acl: acl})
 	case err != nil:
 		return 0, l.classify(err)
-	case slices.Contains(children, strconv.Itoa(int(recipe.Pinned))) && len(children) == 1:
-		return recipe.Pinned, nil
+	case slices.Contains(children, strconv.Itoa(int(recipe.Disabled))) && len(children) == 1:
+		return recipe.Disabled, nil
 	default:
 		ops = append(ops, &zk.SetDataRequest{Path: dir, Version: stat.Version})
 	}
@@ -93,7 +93,7 @@ func (b *backend) raiseOffset(l *link, now *zk.Stat, connected time.Time) (recip
 		}
 		// An election adds 2^32 to the zxid, which would put fences 38 hours ahead of
 		// the clock. So each epoch gets a new offset, which goes on from the last join.
-		// No join can follow that one, since an election breaks every link.
+		// No join can follow that one, since an election breaks every connection.
 		if old = recipe.Offset(number); epoch(stat.Mzxid) != epoch(now.Mzxid) {
 			last = stat.Mzxid
 		} else if old.Reaches(now.Mzxid, connected) {
@@ -109,7 +109,7 @@ func (b *backend) raiseOffset(l *link, now *zk.Stat, connected time.Time) (recip
 func epoch(zxid int64) int64 { return zxid >> 32 }
 
 // offsetACL opens the offset to whoever may use the root, since all of them need it.
-func (b *backend) offsetACL(l *link) ([]zk.ACL, error) {
+func (b *backend) offsetACL(l *connection) ([]zk.ACL, error) {
 	acl, _, err := l.GetACL(cmp.Or(b.root, "/"))
 	// The server shows the hash of a password only to a node's administrators.
 	hidden := func(entry zk.ACL) bool { return entry.Scheme == "digest" && strings.HasSuffix(entry.ID, ":x") }

@@ -11,49 +11,49 @@ import (
 // after it has been committed through the same connection.
 
 const (
-	// beatsPerTimeout is how often a session is heard from.
-	beatsPerTimeout = 24
-	// longestRelay is half of the longest tickTime that the proof allows for.
-	longestRelay = 5 * time.Second
+	// heartbeatsPerTimeout is how often a session is heard from.
+	heartbeatsPerTimeout = 24
+	// longestRelayDelay is half of the longest tickTime that the proof allows for.
+	longestRelayDelay = 5 * time.Second
 )
 
-// relay bounds half a tick, since servers grant no timeout below two ticks.
-func relay(timeout time.Duration) time.Duration { return min(timeout/4, longestRelay) }
+// relayDelay bounds half a tick, since servers grant no timeout below two ticks.
+func relayDelay(timeout time.Duration) time.Duration { return min(timeout/4, longestRelayDelay) }
 
 // provable is how long a session with that timeout can be proved to last from
-// any moment: the timeout, less the relay, a beat, and a beat for delays.
+// any moment: the timeout, less the relay delay, a heartbeat, and a heartbeat for delays.
 func provable(timeout time.Duration) time.Duration {
-	return timeout - relay(timeout) - 2*(timeout/beatsPerTimeout)
+	return timeout - relayDelay(timeout) - 2*(timeout/heartbeatsPerTimeout)
 }
 
 // timeoutFor is the session timeout whose provable time is just above ttl.
 func timeoutFor(ttl time.Duration) time.Duration {
 	const longest = 24 * 24 * time.Hour // the protocol counts milliseconds in 31 bits
 	ttl = min(ttl, longest)
-	timeout := min(ttl*3/2, (ttl+longestRelay)/(beatsPerTimeout-2)*beatsPerTimeout, longest)
+	timeout := min(ttl*3/2, (ttl+longestRelayDelay)/(heartbeatsPerTimeout-2)*heartbeatsPerTimeout, longest)
 	return timeout.Truncate(time.Millisecond) + 2*time.Millisecond
 }
 
-// proof works out how long a session lasts, from the traffic of one link.
+// proof works out how long a session lasts, from the traffic of one connection.
 type proof struct {
 	timeout time.Duration
 
 	mu sync.Mutex
 	// heard is a time after which the leader certainly heard of the session. It
 	// starts at the handshake, which always goes to the leader.
-	heard time.Time
-	beats []beat // answered since, oldest first
+	heard      time.Time
+	heartbeats []heartbeat // answered since, oldest first
 }
 
-type beat struct{ sent, answered time.Time }
+type heartbeat struct{ sent, answered time.Time }
 
-func (p *proof) answered(b beat) {
+func (p *proof) answered(b heartbeat) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(p.beats) == beatsPerTimeout {
-		p.beats = p.beats[1:]
+	if len(p.heartbeats) == heartbeatsPerTimeout {
+		p.heartbeats = p.heartbeats[1:]
 	}
-	p.beats = append(p.beats, b)
+	p.heartbeats = append(p.heartbeats, b)
 }
 
 // committed takes the time at which a committed write was sent, and returns the
@@ -61,8 +61,8 @@ func (p *proof) answered(b beat) {
 func (p *proof) committed(sent time.Time) time.Time {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for len(p.beats) > 0 && sent.Sub(p.beats[0].answered) >= relay(p.timeout) {
-		p.heard, p.beats = p.beats[0].sent, p.beats[1:]
+	for len(p.heartbeats) > 0 && sent.Sub(p.heartbeats[0].answered) >= relayDelay(p.timeout) {
+		p.heard, p.heartbeats = p.heartbeats[0].sent, p.heartbeats[1:]
 	}
 	return p.heard.Add(p.timeout)
 }

@@ -37,28 +37,28 @@ const (
 
 var errSessionEnded = fmt.Errorf("%w: its ZooKeeper session has ended", store.ErrLost)
 
-// silence is how long a server may say nothing before another is tried.
-func silence(timeout time.Duration) time.Duration {
+// silenceLimit is how long a server may say nothing before another is tried.
+func silenceLimit(timeout time.Duration) time.Duration {
 	return min(max(timeout/4, time.Second), 5*time.Second)
 }
 
-// session is one ZooKeeper session, over one link after another.
+// session is one ZooKeeper session, over one connection after another.
 type session struct {
 	*backend
-	terms   terms
-	writes  *recipe.Writer[*write]
-	ctx     context.Context // ends with the session
-	cancel  context.CancelFunc
-	running sync.WaitGroup
-	retired atomic.Bool
+	sessionInfo sessionInfo
+	writes      *recipe.Writer[*write]
+	ctx         context.Context // ends with the session
+	cancel      context.CancelFunc
+	running     sync.WaitGroup
+	retired     atomic.Bool
 
-	mu      sync.Mutex
-	current *link         // the latest, which may be dead
-	outage  error         // why the last round of the servers failed
-	changed chan struct{} // closed after each round
-	certain time.Time     // the session cannot end before this
-	clock   serverClock
-	zxid    int64 // of its latest stamp
+	mu         sync.Mutex
+	current    *connection   // the latest, which may be dead
+	outage     error         // why the last round of the servers failed
+	changed    chan struct{} // closed after each round
+	validUntil time.Time     // the session cannot end before this
+	clock      serverClock
+	zxid       int64 // of its latest transaction that returned a Stat
 }
 
 func (b *backend) openSession(ctx context.Context, ttl time.Duration) (*session, error) {
@@ -66,22 +66,22 @@ func (b *backend) openSession(ctx context.Context, ttl time.Duration) (*session,
 		return nil, b.invalid
 	}
 	timeout := timeoutFor(cmp.Or(ttl, anyTTL))
-	l, server, err := b.connectAny(ctx, rand.IntN(len(b.servers)), terms{TimeoutMillis: int32(timeout.Milliseconds())})
+	l, server, err := b.connectAny(ctx, rand.IntN(len(b.servers)), sessionInfo{TimeoutMillis: int32(timeout.Milliseconds())})
 	if err != nil {
 		return nil, err
 	}
-	s := &session{backend: b, terms: l.socket.granted, current: l, changed: make(chan struct{})}
+	s := &session{backend: b, sessionInfo: l.socket.granted, current: l, changed: make(chan struct{})}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.writes = recipe.NewWriter(batchSize, s.commit)
 	s.running.Go(func() { s.run(l, server) })
 	return s, nil
 }
 
-// connectAny returns a link to the server that answers first, trying them from the one at first.
-func (b *backend) connectAny(ctx context.Context, first int, asked terms) (*link, int, error) {
-	dialer := recipe.Dialer[*link]{
-		Servers: len(b.servers), HeadStart: openHeadStart, Discard: (*link).discard,
-		Dial: func(ctx context.Context, i int) (*link, error) {
+// connectAny returns a connection to the server that answers first, trying them from the one at first.
+func (b *backend) connectAny(ctx context.Context, first int, asked sessionInfo) (*connection, int, error) {
+	dialer := recipe.Dialer[*connection]{
+		Servers: len(b.servers), HeadStart: openHeadStart, Discard: (*connection).discard,
+		Dial: func(ctx context.Context, i int) (*connection, error) {
 			return b.connect(ctx, b.servers[(first+i)%len(b.servers)], asked)
 		},
 	}
@@ -100,21 +100,21 @@ func (b *backend) connectAny(ctx context.Context, first int, asked terms) (*link
 }
 
 // run keeps the session until it ends.
-func (s *session) run(l *link, server int) {
+func (s *session) run(l *connection, server int) {
 	defer s.cancel()
 	for l != nil {
-		heard := s.beat(l)
+		heard := s.keepAlive(l)
 		s.running.Go(l.Close)
 		l.fireAll()
 		recipe.RenewAll(s.ctx, s.hooks)
-		l, server = s.resume(server+1, heard.Add(s.terms.timeout()))
+		l, server = s.resume(server+1, heard.Add(s.sessionInfo.timeout()))
 	}
 }
 
-// beat keeps the link in use until it dies, and returns when it last answered.
-func (s *session) beat(l *link) (heard time.Time) {
-	defer context.AfterFunc(s.ctx, l.cut)()
-	ticker := time.NewTicker(s.terms.timeout() / beatsPerTimeout)
+// keepAlive keeps the connection in use until it dies, and returns when it last answered.
+func (s *session) keepAlive(l *connection) (heard time.Time) {
+	defer context.AfterFunc(s.ctx, l.abort)()
+	ticker := time.NewTicker(s.sessionInfo.timeout() / heartbeatsPerTimeout)
 	defer ticker.Stop()
 	for heard = time.Now(); ; {
 		select {
@@ -122,11 +122,11 @@ func (s *session) beat(l *link) (heard time.Time) {
 			return heard
 		case <-ticker.C:
 		}
-		sent, watchdog := time.Now(), time.AfterFunc(silence(s.terms.timeout()), l.cut)
+		sent, watchdog := time.Now(), time.AfterFunc(silenceLimit(s.sessionInfo.timeout()), l.abort)
 		// An ACL may hide the root, but a refusal is an answer too.
 		if _, _, err := l.Exists("/"); !errors.Is(l.classify(err), store.ErrUnavailable) {
 			heard = time.Now()
-			l.proof.answered(beat{sent, heard})
+			l.proof.answered(heartbeat{sent, heard})
 		}
 		watchdog.Stop()
 	}
@@ -134,11 +134,11 @@ func (s *session) beat(l *link) (heard time.Time) {
 
 // resume returns nil if the session has expired, or was out of reach until giveUp.
 // No grant is trusted by then, and the server ends a session that is not resumed.
-func (s *session) resume(first int, giveUp time.Time) (*link, int) {
+func (s *session) resume(first int, giveUp time.Time) (*connection, int) {
 	ctx, cancel := context.WithDeadline(s.ctx, giveUp)
 	defer cancel()
 	for ctx.Err() == nil {
-		l, server, err := s.connectAny(ctx, first, s.terms)
+		l, server, err := s.connectAny(ctx, first, s.sessionInfo)
 		if errors.Is(err, errExpired) {
 			break
 		}
@@ -150,7 +150,7 @@ func (s *session) resume(first int, giveUp time.Time) (*link, int) {
 		s.changed = make(chan struct{})
 		s.mu.Unlock()
 		if err == nil {
-			if l.proof.timeout < s.terms.timeout() {
+			if l.proof.timeout < s.sessionInfo.timeout() {
 				s.cancel() // this server grants less than the session has promised
 			}
 			return l, server
@@ -163,8 +163,8 @@ func (s *session) resume(first int, giveUp time.Time) (*link, int) {
 	return nil, 0
 }
 
-// link returns the session's link. If there is none, it waits for one round of the servers.
-func (s *session) link(ctx context.Context) (*link, error) {
+// connection returns the session's connection. If there is none, it waits for one round of the servers.
+func (s *session) connection(ctx context.Context) (*connection, error) {
 	for waited := false; ; waited = true {
 		s.mu.Lock()
 		l, outage, changed := s.current, s.outage, s.changed
@@ -188,7 +188,7 @@ func (s *session) link(ctx context.Context) (*link, error) {
 
 func (s *session) ended() bool { return s.ctx.Err() != nil }
 
-func (s *session) TTL() time.Duration { return provable(s.terms.timeout()) }
+func (s *session) TTL() time.Duration { return provable(s.sessionInfo.timeout()) }
 
 func (s *session) Retired() bool { return s.retired.Load() || s.ended() }
 
@@ -200,8 +200,8 @@ func (s *session) End(unused bool) {
 		l.Close()
 	}
 	s.cancel()
-	l.cut()
-	l.die() // a closed driver does not ask for another host
+	l.abort()
+	l.markDead() // a closed driver does not ask for another host
 	s.writes.Close()
 	s.running.Wait()
 }
@@ -209,14 +209,14 @@ func (s *session) End(unused bool) {
 // prove makes sure that the session lasts for its TTL from since.
 func (s *session) prove(ctx context.Context, since time.Time) error {
 	for again := false; !s.lastsTo(since.Add(s.TTL())); again = true {
-		if again { // beats were missed, and the next must reach the leader first
+		if again { // heartbeats were missed, and the next must reach the leader first
 			select {
-			case <-time.After(s.terms.timeout() / beatsPerTimeout):
+			case <-time.After(s.sessionInfo.timeout() / heartbeatsPerTimeout):
 			case <-ctx.Done():
 				return ctx.Err()
 			}
 		}
-		if err := s.writes.Submit(ctx, &write{stamped: true}); err != nil {
+		if err := s.writes.Submit(ctx, &write{wantsStat: true}); err != nil {
 			return err
 		}
 	}
@@ -226,7 +226,7 @@ func (s *session) prove(ctx context.Context, since time.Time) error {
 func (s *session) lastsTo(deadline time.Time) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return !s.certain.Before(deadline)
+	return !s.validUntil.Before(deadline)
 }
 
 // withSession runs f on a session that none of the caller's claims depends on.

@@ -22,13 +22,13 @@ type write struct {
 	ops []any
 	// container means that ops create one.
 	container bool
-	// stamped asks for the transaction's zxid and time. A join always gets them.
-	stamped bool
+	// wantsStat asks for the transaction's zxid and time. A join always gets them.
+	wantsStat bool
 	// join completes the ops of a write that joins a line, once the offset is known.
 	join func(recipe.Offset)
 
-	stamp *zk.Stat
-	path  string // of the node that the first operation created, unless container is set
+	txnStat *zk.Stat
+	path    string // of the node that the first operation created, unless container is set
 }
 
 func fail(writes []*write, err error) {
@@ -37,9 +37,9 @@ func fail(writes []*write, err error) {
 	}
 }
 
-// stampOps change a node that exists only within their transaction. Of all
+// statOps change a node that exists only within their transaction. Of all
 // operations, only a change reports the zxid and the time.
-func (b *backend) stampOps() []any {
+func (b *backend) statOps() []any {
 	node := b.root + "/%stamp"
 	return []any{
 		&zk.CreateRequest{Path: node, Acl: zk.WorldACL(zk.PermAll)},
@@ -48,14 +48,14 @@ func (b *backend) stampOps() []any {
 	}
 }
 
-// stamp commits an empty transaction, and returns its zxid and time. It creates the root if need be.
-func (b *backend) stamp(l *link) (*zk.Stat, error) {
-	results, err := l.Multi(b.stampOps()...)
+// txnStat commits an empty transaction, and returns its zxid and time. It creates the root if need be.
+func (b *backend) txnStat(l *connection) (*zk.Stat, error) {
+	results, err := l.Multi(b.statOps()...)
 	if errors.Is(err, zk.ErrNoNode) {
 		if err := b.createPath(l, b.root); err != nil {
 			return nil, err
 		}
-		results, err = l.Multi(b.stampOps()...)
+		results, err = l.Multi(b.statOps()...)
 	}
 	if err != nil {
 		return nil, l.classify(err)
@@ -63,19 +63,19 @@ func (b *backend) stamp(l *link) (*zk.Stat, error) {
 	return results[1].Stat, nil
 }
 
-func (s *session) commit(ctx context.Context, writes []*write) (innocent []*write) {
-	l, err := s.link(ctx)
+func (s *session) commit(ctx context.Context, writes []*write) (retryAlone []*write) {
+	l, err := s.connection(ctx)
 	if err != nil {
 		fail(writes, err)
 		return nil
 	}
 	// The driver cannot decode the result of creating a container, and stops there
-	// with ErrAPIError. So those go last, and the stamp shows that all succeeded.
+	// with ErrAPIError. So those go last, and the Stat shows that all succeeded.
 	slices.SortStableFunc(writes, func(a, b *write) int { return btoi(a.container) - btoi(b.container) })
 	joins := slices.ContainsFunc(writes, func(w *write) bool { return w.join != nil })
 	var offset *recipe.Offset
 	for {
-		var stampOps []any
+		var statOps []any
 		if joins {
 			if offset, err = s.offsetOn(l, offset); err != nil {
 				fail(writes, err)
@@ -87,13 +87,13 @@ func (s *session) commit(ctx context.Context, writes []*write) (innocent []*writ
 					w.join(*offset)
 				}
 			}
-			stampOps = []any{&zk.SetDataRequest{Path: s.offsetNode(*offset), Version: -1}}
-		} else if slices.ContainsFunc(writes, func(w *write) bool { return w.stamped }) {
-			stampOps = s.stampOps()
+			statOps = []any{&zk.SetDataRequest{Path: s.offsetNode(*offset), Version: -1}}
+		} else if slices.ContainsFunc(writes, func(w *write) bool { return w.wantsStat }) {
+			statOps = s.statOps()
 		}
-		innocent, stampGone := s.send(l, stampOps, writes)
-		if !stampGone {
-			return innocent
+		retryAlone, statNodeGone := s.send(l, statOps, writes)
+		if !statNodeGone {
+			return retryAlone
 		}
 		if !joins { // the root has been deleted
 			if err := s.createPath(l, s.root); err != nil {
@@ -104,32 +104,32 @@ func (s *session) commit(ctx context.Context, writes []*write) (innocent []*writ
 	}
 }
 
-// send makes one transaction of the stamp and the writes, and sets their outcomes.
-// stampGone means that it failed because a node that the stamp needs is not there.
-func (s *session) send(l *link, stampOps []any, writes []*write) (innocent []*write, stampGone bool) {
-	ops, next := stampOps, len(stampOps)
+// send makes one transaction of statOps and the writes, and sets their outcomes.
+// statNodeGone means that it failed because a node that statOps need is not there.
+func (s *session) send(l *connection, statOps []any, writes []*write) (retryAlone []*write, statNodeGone bool) {
+	ops, next := statOps, len(statOps)
 	for _, w := range writes {
 		ops = append(ops, w.ops...)
 	}
 	s.hooks.Batch(len(writes))
 	sent, reached := time.Now(), s.lastZxid()
 	results, err := l.Multi(ops...)
-	var stamp *zk.Stat
+	var txnStat *zk.Stat
 	for _, result := range results[:min(next, len(results))] {
-		stamp = cmp.Or(stamp, result.Stat)
+		txnStat = cmp.Or(txnStat, result.Stat)
 	}
-	if stamp != nil && errors.Is(err, zk.ErrAPIError) {
+	if txnStat != nil && errors.Is(err, zk.ErrAPIError) {
 		err = nil
 	}
 	if err = l.classify(err); err == nil {
-		s.committed(l.proof.committed(sent), stamp)
-		if stamp != nil && stamp.Mzxid < reached {
+		s.committed(l.proof.committed(sent), txnStat)
+		if txnStat != nil && txnStat.Mzxid < reached {
 			// A restored backup may have brought back nodes that were deleted, and only
 			// the end of their session removes them.
 			s.retired.Store(true)
 		}
 		for _, w := range writes {
-			if w.stamp, w.Err = stamp, nil; w.Joins != "" && !w.container {
+			if w.txnStat, w.Err = txnStat, nil; w.Joins != "" && !w.container {
 				w.path = results[next].String
 			}
 			next += len(w.ops)
@@ -138,20 +138,20 @@ func (s *session) send(l *link, stampOps []any, writes []*write) (innocent []*wr
 	}
 
 	fail(writes, err)
-	culprit := slices.IndexFunc(results, func(r zk.MultiResponse) bool { return r.Error != nil })
-	if culprit == 0 && next > 0 && errors.Is(err, zk.ErrNoNode) {
+	failedOp := slices.IndexFunc(results, func(r zk.MultiResponse) bool { return r.Error != nil })
+	if failedOp == 0 && next > 0 && errors.Is(err, zk.ErrNoNode) {
 		return nil, true
 	}
-	if culprit < 0 || len(writes) == 1 || !l.alive() {
+	if failedOp < 0 || len(writes) == 1 || !l.alive() {
 		return nil, false
 	}
 	for _, w := range writes {
-		if culprit < next || culprit >= next+len(w.ops) {
-			innocent = append(innocent, w)
+		if failedOp < next || failedOp >= next+len(w.ops) {
+			retryAlone = append(retryAlone, w)
 		}
 		next += len(w.ops)
 	}
-	return innocent, false
+	return retryAlone, false
 }
 
 func (s *session) lastZxid() int64 {
@@ -167,19 +167,19 @@ func btoi(b bool) int {
 	return 0
 }
 
-func (s *session) committed(certain time.Time, stamp *zk.Stat) {
+func (s *session) committed(validUntil time.Time, txnStat *zk.Stat) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if certain.After(s.certain) {
-		s.certain = certain
+	if validUntil.After(s.validUntil) {
+		s.validUntil = validUntil
 	}
-	if stamp != nil {
-		s.clock, s.zxid = serverClock{stamp.Mtime, time.Now()}, stamp.Mzxid
+	if txnStat != nil {
+		s.clock, s.zxid = serverClock{txnStat.Mtime, time.Now()}, txnStat.Mzxid
 	}
 }
 
 // createPath starts from the end, since the ancestors may be closed to the user.
-func (b *backend) createPath(l *link, node string) error {
+func (b *backend) createPath(l *connection, node string) error {
 	_, err := l.Create(node, nil, zk.FlagPersistent, b.acl)
 	if errors.Is(err, zk.ErrNoNode) {
 		if err := b.createPath(l, path.Dir(node)); err != nil {

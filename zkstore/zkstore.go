@@ -76,7 +76,7 @@ type backend struct {
 
 	hooks    store.Hooks
 	sessions *recipe.Sessions[*session]
-	existing hints
+	existing directoryHints
 }
 
 func (b *backend) configure(servers []string, options []Option) (err error) {

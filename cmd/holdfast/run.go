@@ -134,7 +134,7 @@ func (f *runFlags) job(command *cobra.Command, args []string) (supervise.Job, er
 
 	job := supervise.Job{
 		Name: args[0], Command: args[1:], Options: f.options(given, args[1]),
-		Wait: f.patience(given), Grace: f.chooseGrace(command), Logger: newLogger(command, slog.LevelWarn),
+		Wait: f.waitLimit(given), Grace: f.chooseGrace(command), Logger: newLogger(command, slog.LevelWarn),
 		LeaveRunning: f.leaveRunning,
 	}
 	job.StoppedLeftovers = func() {
@@ -165,7 +165,7 @@ func (f *runFlags) options(given func(flag string) bool, program string) []holdf
 	return options
 }
 
-func (f *runFlags) patience(given func(flag string) bool) time.Duration {
+func (f *runFlags) waitLimit(given func(flag string) bool) time.Duration {
 	switch {
 	case given("wait"):
 		return time.Duration(f.wait)

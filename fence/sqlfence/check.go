@@ -57,12 +57,7 @@ func CheckPgx[R PgxRows](ctx context.Context, g *Guard, tx PgxTx[R]) error {
 			return err
 		}
 		defer rows.Close()
-		for rows.Next() {
-			if err := scan(rows); err != nil {
-				return err
-			}
-		}
-		return rows.Err()
+		return sqldialect.ScanAll(rows, func(rows R) error { return scan(rows) })
 	})
 }
 
@@ -95,22 +90,22 @@ func (g *Guard) check(ctx context.Context, inTx sqldialect.Query) error {
 // stamp is a row of holdfast_fences.
 type stamp struct {
 	fence int64
-	// aging is set if the row would expire within the retention.
-	aging bool
+	// expiresSoon is set if the row would expire within the retention.
+	expiresSoon bool
 }
 
-// readStamps returns the stamps of tokens by name. aging is the condition for that field.
-func readStamps(ctx context.Context, query sqldialect.Query, n sqldialect.Namespace, tokens []fence.Token, aging, lock string) (map[string]stamp, error) {
+// readStamps returns the stamps of tokens by name. expiresSoon is the condition for that field.
+func readStamps(ctx context.Context, query sqldialect.Query, n sqldialect.Namespace, tokens []fence.Token, expiresSoon, lock string) (map[string]stamp, error) {
 	names := make([]any, len(tokens))
 	for i, t := range tokens {
 		names[i] = []byte(t.Name)
 	}
 	stamps := make(map[string]stamp, len(tokens))
-	text := "SELECT name, fence, " + aging + " FROM {schema}holdfast_fences WHERE name IN (" + sqldialect.List("?", len(names)) + ") ORDER BY name" + lock
+	text := "SELECT name, fence, " + expiresSoon + " FROM {schema}holdfast_fences WHERE name IN (" + sqldialect.List("?", len(names)) + ") ORDER BY name" + lock
 	return stamps, query(ctx, n.Expand(text), names, func(row sqldialect.Row) error {
 		var name []byte
 		var s stamp
-		err := row.Scan(&name, &s.fence, &s.aging)
+		err := row.Scan(&name, &s.fence, &s.expiresSoon)
 		stamps[string(name)] = s
 		return err
 	})

@@ -19,8 +19,8 @@ func (s stamper) expiry() string {
 	return fmt.Sprintf("({now} %s %d + 10) * %[2]d", s.Pick("/", "DIV", "/"), step)
 }
 
-// aging is a condition for a stamp that would not last for the retention from now.
-func (s stamper) aging() string {
+// expiresSoon is a condition for a stamp that would not last for the retention from now.
+func (s stamper) expiresSoon() string {
 	if s.Outdated != nil {
 		return "1 = 0"
 	}

@@ -61,7 +61,7 @@ type Guard struct {
 	db        *sqldialect.Database
 	schema    string
 	retention time.Duration
-	refusal   error // a bad argument
+	invalid   error // a bad argument
 
 	seed      maphash.Seed
 	recent    [256]atomic.Uint64 // hashes of tokens that were stamped lately
@@ -73,9 +73,9 @@ func New(db *sql.DB, options ...Option) *Guard {
 	g := &Guard{retention: 7 * 24 * time.Hour, seed: maphash.MakeSeed()}
 	for _, option := range options {
 		if option == nil {
-			g.refusal = store.Invalid("sqlfence: an option is nil")
+			g.invalid = store.Invalid("sqlfence: an option is nil")
 		} else if err := option(g); err != nil {
-			g.refusal = err
+			g.invalid = err
 		}
 	}
 	g.db = sqldialect.NewDatabase(db, fencetables.Schema, g.schema)
@@ -102,8 +102,8 @@ func (g *Guard) Stamp(ctx context.Context) error { return g.stampThen(ctx, nil) 
 
 // tokens returns the fences of the holder in ctx.
 func (g *Guard) tokens(ctx context.Context) ([]fence.Token, error) {
-	if g.refusal != nil {
-		return nil, g.refusal
+	if g.invalid != nil {
+		return nil, g.invalid
 	}
 	return fence.From(ctx)
 }

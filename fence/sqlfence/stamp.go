@@ -15,7 +15,7 @@ import (
 )
 
 // stampThen stamps the holder in ctx and then, unless it is nil, runs f in a guarded transaction on the
-// same connection. Stamping is safe to repeat, so a useless connection costs the caller nothing.
+// same connection. Stamping is safe to repeat, so a broken connection costs the caller nothing.
 func (g *Guard) stampThen(ctx context.Context, f func(*sql.Tx) error) (err error) {
 	all, err := g.tokens(ctx)
 	if err != nil {
@@ -117,12 +117,12 @@ func (s stamper) stamp(ctx context.Context, tokens []fence.Token) error {
 		}
 		return t.Admit(max(highest, t.Fence))
 	}
-	stamps, err := readStamps(ctx, sqldialect.QueryOn(s.conn), s.Namespace, tokens, s.aging(), "")
+	stamps, err := readStamps(ctx, sqldialect.QueryOn(s.conn), s.Namespace, tokens, s.expiresSoon(), "")
 	if err != nil {
 		return err
 	}
-	aging := slices.ContainsFunc(slices.Collect(maps.Values(stamps)), func(s stamp) bool { return s.aging })
-	if err := admit(tokens, stamps); errors.Is(err, ErrStale) || err == nil && !aging {
+	expiresSoon := slices.ContainsFunc(slices.Collect(maps.Values(stamps)), func(s stamp) bool { return s.expiresSoon })
+	if err := admit(tokens, stamps); errors.Is(err, ErrStale) || err == nil && !expiresSoon {
 		return err
 	}
 	// A later holder that got in since the read is as one that comes next: Check refuses.

@@ -16,7 +16,7 @@ import (
 	"github.com/holdfast-lock/holdfast/store"
 )
 
-// ErrGone is the error of a [Ticket] whose node was deleted.
+// ErrGone is the error of an [OwnNode] that was deleted.
 var ErrGone = fmt.Errorf("%w: its key or node is gone", store.ErrLost)
 
 // AnyNode is the key that watches for any node leaving the line.
@@ -25,8 +25,8 @@ const AnyNode = ""
 // Backend is what one kind of server does differently. Methods that take a
 // context may outlast it, for a bounded time, except Lines.
 type Backend interface {
-	// Ticket prepares a node for c. It leaves nothing on the server if it fails.
-	Ticket(ctx context.Context, c *store.Claim) (Ticket, error)
+	// NewNode prepares a node for c. It leaves nothing on the server if it fails.
+	NewNode(ctx context.Context, c *store.Claim) (OwnNode, error)
 	// Line returns the nodes of name in order, fully described.
 	Line(ctx context.Context, name string) ([]Node, error)
 	// Lines does the same for each name that starts with prefix.
@@ -39,9 +39,9 @@ type Backend interface {
 	Close()
 }
 
-// Ticket is one node of one claim. It is used by one goroutine at a time. Its
-// methods fail with [store.ErrLost] once the node is known to be gone.
-type Ticket interface {
+// OwnNode is the node of one of this process's claims. It is used by one goroutine at a
+// time. Its methods fail with [store.ErrLost] once the node is known to be gone.
+type OwnNode interface {
 	// Join creates the node and returns the line. With ifEmpty set it may return
 	// a line without having joined it, and may then be called again. After an
 	// error, only Leave is called.
@@ -54,12 +54,12 @@ type Ticket interface {
 	// Left only where a node has a Keep.
 	Line(ctx context.Context) ([]Node, error)
 
-	// Linger keeps a waiting node alive, and returns for about how long.
-	Linger(ctx context.Context) (time.Duration, error)
-	// Cover proves that the node's session lasts for the returned time from
-	// since. That is at least ttl, unless the server has no such session. It also makes the node keep its place for
-	// keep, whatever happens to this process.
-	Cover(ctx context.Context, since time.Time, ttl, keep time.Duration) (time.Duration, error)
+	// KeepWaiting keeps a waiting node alive, and returns for about how long.
+	KeepWaiting(ctx context.Context) (time.Duration, error)
+	// Extend proves that the node's session lasts for the returned time from
+	// since. That is at least ttl, unless the server has no such session. It also
+	// makes the node keep its place for keep, whatever happens to this process.
+	Extend(ctx context.Context, since time.Time, ttl, keep time.Duration) (time.Duration, error)
 	// Read returns the node's data, with every change made before the call.
 	Read(ctx context.Context) (Record, error)
 
@@ -72,7 +72,7 @@ type Ticket interface {
 	// Leave removes the node, or leaves its place taken for keep. Once it has
 	// succeeded, no earlier Join can take effect.
 	Leave(ctx context.Context, keep time.Duration) error
-	// Done ends the use of the ticket. If Leave never succeeded, the node's
+	// Done ends the use of the node. If Leave never succeeded, the node's
 	// session must take no more claims, so that it ends.
 	Done(left bool)
 }

@@ -21,8 +21,9 @@ import (
 // Offset is what the server's transaction numbers are shifted by.
 type Offset int64
 
-// Pinned is an offset that an operator has set, and that no client raises.
-const Pinned Offset = 0
+// Disabled is the offset that an operator sets while holdfast's first release, which knows of
+// none, is still in use. No client raises it.
+const Disabled Offset = 0
 
 // Fence is the first fence of the node that a transaction created. So a
 // transaction may create only one node per name.

@@ -24,15 +24,15 @@ type Store struct {
 	logger  *slog.Logger
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc
-	idle    chan func() // see standBy
+	idle    chan func() // see runIdleWorker
 
 	mu     sync.Mutex
-	places map[string]*place // by claim ID
+	claims map[string]*claimState // by claim ID
 }
 
 // New returns a Store that owns backend.
 func New(backend Backend) *Store {
-	s := &Store{backend: backend, logger: slog.New(slog.DiscardHandler), idle: make(chan func()), places: map[string]*place{}}
+	s := &Store{backend: backend, logger: slog.New(slog.DiscardHandler), idle: make(chan func()), claims: map[string]*claimState{}}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	return s
 }
@@ -41,12 +41,12 @@ func New(backend Backend) *Store {
 func (s *Store) Attach(hooks store.Hooks) {
 	s.logger = hooks.Logger
 	s.backend.Attach(hooks)
-	go s.standBy()
+	go s.runIdleWorker()
 }
 
-// standBy runs the calls that find it idle, until Close. A new goroutine would grow
+// runIdleWorker runs the calls that find it idle, until Close. A new goroutine would grow
 // its stack at every call, and a lone caller would wait for that.
-func (s *Store) standBy() {
+func (s *Store) runIdleWorker() {
 	for {
 		select {
 		case call := <-s.idle:
@@ -59,18 +59,18 @@ func (s *Store) standBy() {
 
 // Acquire implements [store.Store].
 func (s *Store) Acquire(ctx context.Context, c *store.Claim) (store.State, error) {
-	return s.call(ctx, c, true, func(p *place) (store.State, error) { return p.acquire(ctx) })
+	return s.call(ctx, c, true, func(p *claimState) (store.State, error) { return p.acquire(ctx) })
 }
 
 // Renew implements [store.Store].
 func (s *Store) Renew(ctx context.Context, c *store.Claim, ttl, keep time.Duration) (store.State, error) {
-	return s.call(ctx, c, false, func(p *place) (store.State, error) { return p.renew(ctx, ttl, keep) })
+	return s.call(ctx, c, false, func(p *claimState) (store.State, error) { return p.renew(ctx, ttl, keep) })
 }
 
 // Release implements [store.Store].
 func (s *Store) Release(ctx context.Context, c *store.Claim, keep time.Duration) error {
 	keepUntil := time.Now().Add(keep)
-	_, err := s.call(ctx, c, false, func(p *place) (store.State, error) {
+	_, err := s.call(ctx, c, false, func(p *claimState) (store.State, error) {
 		p.granted, p.keepUntil = false, keepUntil
 		p.expireAt(time.Now().Add(reapPause))
 		return store.State{}, p.leave(ctx)
@@ -80,7 +80,7 @@ func (s *Store) Release(ctx context.Context, c *store.Claim, keep time.Duration)
 
 // call runs f in the claim's turn. The turn lasts until f returns, even if ctx
 // ends first, so a Release never overtakes the Acquire that it must undo.
-func (s *Store) call(ctx context.Context, c *store.Claim, create bool, f func(*place) (store.State, error)) (store.State, error) {
+func (s *Store) call(ctx context.Context, c *store.Claim, create bool, f func(*claimState) (store.State, error)) (store.State, error) {
 	return interrupt.CallOn(ctx, s.idle, func() (store.State, error) {
 		p, err := s.takeTurn(ctx, c, create)
 		if err != nil {
@@ -91,7 +91,7 @@ func (s *Store) call(ctx context.Context, c *store.Claim, create bool, f func(*p
 	})
 }
 
-func (s *Store) takeTurn(ctx context.Context, c *store.Claim, create bool) (*place, error) {
+func (s *Store) takeTurn(ctx context.Context, c *store.Claim, create bool) (*claimState, error) {
 	for {
 		p, err := s.find(ctx, c, create)
 		if err != nil {
@@ -109,10 +109,10 @@ func (s *Store) takeTurn(ctx context.Context, c *store.Claim, create bool) (*pla
 	}
 }
 
-func (s *Store) find(ctx context.Context, c *store.Claim, create bool) (*place, error) {
+func (s *Store) find(ctx context.Context, c *store.Claim, create bool) (*claimState, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	p := s.places[c.ID]
+	p := s.claims[c.ID]
 	switch {
 	case s.ctx.Err() != nil:
 		return nil, store.ErrClosed
@@ -123,34 +123,34 @@ func (s *Store) find(ctx context.Context, c *store.Claim, create bool) (*place, 
 	case !create:
 		return nil, store.ErrLost
 	}
-	p = &place{store: s, claim: c, turn: make(chan struct{}, 1)}
+	p = &claimState{store: s, claim: c, turn: make(chan struct{}, 1)}
 	// Until an answer says otherwise, the claim may leave a node for this long.
-	p.expiry = time.Now().Add(max(c.TTL, leastPlace))
+	p.expiry = time.Now().Add(max(c.TTL, leastWaiterTTL))
 	p.timer = time.AfterFunc(time.Until(p.expiry), func() { s.reap(p) })
-	s.places[c.ID] = p
+	s.claims[c.ID] = p
 	return p, nil
 }
 
-func (s *Store) endTurn(p *place) {
-	if p.ticket == nil && !p.forgotten {
+func (s *Store) endTurn(p *claimState) {
+	if p.own == nil && !p.forgotten {
 		p.forgotten = true
 		p.timer.Stop()
 		s.mu.Lock()
-		delete(s.places, p.claim.ID)
+		delete(s.claims, p.claim.ID)
 		s.mu.Unlock()
 	}
 	<-p.turn
 }
 
 // reap removes a claim whose time is up.
-func (s *Store) reap(p *place) {
+func (s *Store) reap(p *claimState) {
 	select {
 	case p.turn <- struct{}{}:
 	case <-s.ctx.Done():
 		return
 	}
 	defer s.endTurn(p)
-	if p.ticket == nil || s.ctx.Err() != nil {
+	if p.own == nil || s.ctx.Err() != nil {
 		return
 	}
 	if time.Now().Before(p.expiry) {
@@ -161,13 +161,13 @@ func (s *Store) reap(p *place) {
 	defer cancel()
 	p.granted = false
 	switch err := p.leave(ctx); {
-	case p.ticket == nil:
+	case p.own == nil:
 	case errors.Is(err, store.ErrUnavailable) || ctx.Err() != nil:
 		p.expireAt(time.Now().Add(reapPause))
 	default:
 		s.logger.Warn("holdfast: a claim cannot be removed, and will end with its session", "name", p.claim.Name, "error", err)
-		p.ticket.Done(false)
-		p.ticket = nil
+		p.own.Done(false)
+		p.own = nil
 	}
 }
 
@@ -175,7 +175,7 @@ func (s *Store) reap(p *place) {
 func (s *Store) Close() error {
 	s.cancel()
 	s.mu.Lock()
-	for _, p := range s.places {
+	for _, p := range s.claims {
 		p.timer.Stop()
 	}
 	s.mu.Unlock()

@@ -16,18 +16,18 @@ func admitted(nodes []Node) int {
 	return line.Admitted(limits)
 }
 
-// awaited returns the key that the waiter at own must watch, so that a release
+// awaited returns the key that the waiter at a position must watch, so that a release
 // wakes only those whom it may admit. That is the node just ahead, except that
 // readers in a row wait for the same thing, and that the first waiter for a
 // permit may get it from any holder.
-func awaited(nodes []Node, own, holders int) string {
-	for own > holders && shared(nodes[own]) && shared(nodes[own-1]) {
-		own--
+func awaited(nodes []Node, position, holders int) string {
+	for position > holders && shared(nodes[position]) && shared(nodes[position-1]) {
+		position--
 	}
-	if own == holders && holders > 1 && nodes[own].Limit > 1 {
+	if position == holders && holders > 1 && nodes[position].Limit > 1 {
 		return AnyNode
 	}
-	return nodes[own-1].Key
+	return nodes[position-1].Key
 }
 
 // followsAdmission reports whether next, which watches the waiter ahead, must
@@ -45,14 +45,14 @@ type watch struct {
 	fired atomic.Bool
 }
 
-func (w *watch) covers(key string) bool { return w != nil && w.key == key && !w.fired.Load() }
+func (w *watch) isOn(key string) bool { return w != nil && w.key == key && !w.fired.Load() }
 
 // startWatch reports whether it worked. If not, the waiter's rechecks serve.
-func (p *place) startWatch(ctx context.Context, key string) bool {
+func (p *claimState) startWatch(ctx context.Context, key string) bool {
 	p.stopWatch()
 	w := &watch{key: key}
 	var err error
-	w.stop, err = p.ticket.Watch(ctx, key, func() {
+	w.stop, err = p.own.Watch(ctx, key, func() {
 		w.fired.Store(true)
 		p.claim.Wake()
 	})
@@ -64,7 +64,7 @@ func (p *place) startWatch(ctx context.Context, key string) bool {
 	return true
 }
 
-func (p *place) stopWatch() {
+func (p *claimState) stopWatch() {
 	if p.watch != nil {
 		p.watch.stop()
 		p.watch = nil

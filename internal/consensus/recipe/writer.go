@@ -26,13 +26,13 @@ type embedsWrite interface {
 // Writer commits the writes of many callers in one transaction where it can.
 type Writer[W embedsWrite] struct {
 	batcher *batch.Batcher[W]
-	commit  func(context.Context, []W) (innocent []W)
+	commit  func(context.Context, []W) (retryAlone []W)
 }
 
 // NewWriter returns a Writer that gives commit up to size writes at a time. Commit
-// sets their outcomes, and returns those that failed only because of their
-// company. Each of them is then committed alone.
-func NewWriter[W embedsWrite](size int, commit func(context.Context, []W) (innocent []W)) *Writer[W] {
+// sets their outcomes, and returns those that failed only because another write in
+// the transaction did. Each of them is then committed alone.
+func NewWriter[W embedsWrite](size int, commit func(context.Context, []W) (retryAlone []W)) *Writer[W] {
 	writer := &Writer[W]{commit: commit}
 	writer.batcher = batch.New(batch.Config{Size: size, Flights: 4, Enough: 24, Far: 5 * time.Millisecond}, writer.flush)
 	return writer

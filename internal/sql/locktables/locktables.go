@@ -15,13 +15,13 @@ import (
 // Default is the name of the table of locks, unless the user chooses another.
 const Default = "holdfast_locks"
 
-// ClockTicket is an expression for the ticket that belongs to the present time.
+// ClockSeq is an expression for the sequence number that belongs to the present time.
 //
-// Fences come from tickets, and tickets from a counter. A promoted standby, a restored
-// backup or a TRUNCATE sets that counter back, and it would repeat fences. So it is kept
-// up with the clock: one ticket for every 8 µs since 2020. That is faster than a server
-// draws them, so the clock is past every ticket that was lost. Fences stay below 2^53 until 2091.
-func ClockTicket(d sqldialect.Dialect) string {
+// Fences come from the rows' sequence numbers, and those from a counter. A promoted standby, a
+// restored backup or a TRUNCATE sets that counter back, and it would repeat fences. So it is kept
+// up with the clock: one number for every 8 µs since 2020. That is faster than a server uses
+// them, so the clock is past every number that was lost. Fences stay below 2^53 until 2091.
+func ClockSeq(d sqldialect.Dialect) string {
 	return "(({now} - 1577836800000000) " + d.Pick("/", "DIV", "/") + " 8)"
 }
 
@@ -61,14 +61,14 @@ func Schema(table string) sqldialect.Schema {
 				HAVING count(*) >= %d AND bool_or(proname LIKE '%%_join' AND prosrc LIKE '%%_advance(%%')`,
 				table, strings.Join(functions, "', '"), sqldialect.DollarQuote+n.Quote(n.Schema)+sqldialect.DollarQuote, len(functions))
 		},
-		Disposable: true,
-		Vet:        vet,
+		Disposable:  true,
+		CheckServer: checkServer,
 	}
 }
 
 func statements(n sqldialect.Namespace, table string) []string {
 	script, _ := scripts.ReadFile(n.Pick("postgres.sql", "mysql.sql", "sqlite.sql")) // embedded
-	text := strings.NewReplacer("{table}", table, "{clock_ticket}", ClockTicket(n.Dialect), "\r", "").Replace(string(script))
+	text := strings.NewReplacer("{table}", table, "{clock_seq}", ClockSeq(n.Dialect), "\r", "").Replace(string(script))
 	all := strings.Split(strings.TrimSuffix(text, ";\n"), ";\n\n")
 	for i, statement := range all {
 		// A function must name its table in full, or its caller's search_path would choose one.
@@ -81,15 +81,15 @@ func statements(n sqldialect.Namespace, table string) []string {
 	return slices.Insert(all, 1, n.AddColumn(table, "at_least", "bigint NOT NULL DEFAULT 0")...)
 }
 
-// vet refuses a server that would not draw tickets in order.
-func vet(s sqldialect.Server) error {
+// checkServer refuses a server that would not assign sequence numbers in order.
+func checkServer(s sqldialect.Server) error {
 	least := []int{8}
 	if s.IsMariaDB() {
 		least = []int{10, 2, 4}
 	}
 	switch {
 	case strings.Contains(s.Version, "-YB-"):
-		return s.Unsupported("draws tickets on several nodes, which could each grant one name")
+		return s.Unsupported("numbers rows on several nodes, which could each grant one name")
 	case s.Dialect == sqldialect.MySQL && !s.AtLeast(least...):
 		return s.Unsupported("forgets its counter at a restart: use MySQL 8 or MariaDB 10.2.4, or later")
 	}

@@ -15,7 +15,7 @@ CREATE TABLE IF NOT EXISTS {schema}{table} (
   KEY (ticket)
 ) ENGINE=InnoDB ROW_FORMAT=DYNAMIC;
 
--- An INSERT locks this row before it looks at a line or draws a ticket, and until it commits.
+-- A mutex. An INSERT locks this row before it looks at a line or takes a sequence number, and until it commits.
 CREATE TABLE IF NOT EXISTS {schema}{table}_gate (zero INT NOT NULL PRIMARY KEY) ENGINE=InnoDB;
 
 INSERT INTO {schema}{table}_gate VALUES (0) ON DUPLICATE KEY UPDATE zero = zero;

@@ -1,3 +1,5 @@
+-- A row is one request for a lock. ticket is its sequence number, which orders the requests for a name.
+-- linger is how long the row stays after it expires, so that an INSERT which arrives late does nothing.
 CREATE TABLE IF NOT EXISTS {schema}{table} (
   id          text COLLATE "C" PRIMARY KEY,
   name        bytea NOT NULL,
@@ -15,7 +17,7 @@ CREATE TABLE IF NOT EXISTS {schema}{table} (
 
 CREATE INDEX IF NOT EXISTS {table}_line ON {schema}{table} (name, shared, ticket);
 
--- Moves the counter of tickets up to the clock, and past the tickets of one name.
+-- Moves the counter up to the clock, and past the sequence numbers of one name.
 -- It runs as the table's owner, so that its callers need no right to set the counter to anything else.
 CREATE OR REPLACE FUNCTION {schema}{table}_advance(line bytea) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
@@ -29,13 +31,14 @@ BEGIN
   SELECT max(last.ticket) INTO highest FROM (VALUES (0), (1)) AS kind (shared), LATERAL (
     SELECT t.ticket FROM {schema}{table} t WHERE t.name = line AND t.shared = kind.shared ORDER BY t.ticket DESC LIMIT 1
   ) AS last;
-  IF nextval(counter) <= GREATEST({clock_ticket} - 6250, highest) THEN
-    -- The jump is long, so that tickets which others draw meanwhile stay below it.
-    PERFORM setval(counter, GREATEST({clock_ticket}, highest + 6250));
+  IF nextval(counter) <= GREATEST({clock_seq} - 6250, highest) THEN
+    -- The jump is long, so that the numbers which others get meanwhile stay below it.
+    PERFORM setval(counter, GREATEST({clock_seq}, highest + 6250));
   END IF;
 END $holdfast_body$;
 
--- Adds claims to their lines. Returns the ticket of each that holds at once, and 0 for the others.
+-- Adds claims to their lines. Returns the sequence number of each that holds at once, and 0 for the others.
+-- gates has the keys of the names' advisory locks.
 -- places has the lease of each claim's place and then, optionally, the AtLeast time of each.
 -- The settings keep a plan that was made for an empty table from scanning a full one.
 CREATE OR REPLACE FUNCTION {schema}{table}_join(
@@ -44,19 +47,19 @@ CREATE OR REPLACE FUNCTION {schema}{table}_join(
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
 AS $holdfast_body$
 DECLARE
-  gate integer;
+  lock_key integer;
   locked text;
   clock bigint;
   reader integer;
   holds boolean;
-  drawn bigint;
+  seq bigint;
   too_low boolean;
-  -- At other levels the snapshot is older than the gates, and could miss a row.
+  -- At other levels the snapshot is older than the advisory locks, and could miss a row.
   fresh boolean := current_setting('transaction_isolation') = 'read committed';
 BEGIN
-  -- Until the commit, nobody else draws a ticket for these names.
-  FOREACH gate IN ARRAY gates LOOP
-    locked := pg_advisory_xact_lock(1752132708, gate);
+  -- Until the commit, nobody else adds a row for these names.
+  FOREACH lock_key IN ARRAY gates LOOP
+    locked := pg_advisory_xact_lock(1752132708, lock_key);
   END LOOP;
   clock := {now};
   FOR i IN 1 .. cardinality(ids) LOOP
@@ -74,45 +77,45 @@ BEGIN
       clock + CASE WHEN holds THEN grants[i] ELSE places[i] END, hosts[i], pids[i], labels[i],
       COALESCE(places[cardinality(ids) + i], 0))
     ON CONFLICT DO NOTHING
-    RETURNING ticket INTO drawn;
-    -- A failover or a restore can set the counter back. A low ticket would repeat a fence, or pass a
-    -- live holder. So one is drawn again if it is 50 ms (6250 tickets) behind the clock, or not last in its line.
+    RETURNING ticket INTO seq;
+    -- A failover or a restore can set the counter back. A low number would repeat a fence, or pass a
+    -- live holder. So it is replaced if it is 50 ms (6250 numbers) behind the clock, or not last in its line.
     IF FOUND THEN
-      too_low := drawn < {clock_ticket} - 6250;
+      too_low := seq < {clock_seq} - 6250;
       IF NOT too_low AND NOT (holds AND limits[i] = 1) THEN
-        PERFORM FROM {schema}{table} WHERE name = names[i] AND shared IN (0, 1) AND ticket >= drawn AND id <> ids[i] LIMIT 1;
+        PERFORM FROM {schema}{table} WHERE name = names[i] AND shared IN (0, 1) AND ticket >= seq AND id <> ids[i] LIMIT 1;
         too_low := FOUND;
       END IF;
       IF too_low THEN
         PERFORM {schema}{table}_advance(names[i]);
-        UPDATE {schema}{table} SET ticket = DEFAULT WHERE id = ids[i] RETURNING ticket INTO drawn;
+        UPDATE {schema}{table} SET ticket = DEFAULT WHERE id = ids[i] RETURNING ticket INTO seq;
       END IF;
     END IF;
-    tickets[i] := CASE WHEN holds AND drawn IS NOT NULL THEN drawn ELSE 0 END;
+    tickets[i] := CASE WHEN holds AND seq IS NOT NULL THEN seq ELSE 0 END;
   END LOOP;
 END $holdfast_body$;
 
 -- Does for one exclusive claim what _join does, and sooner if its name is free.
 CREATE OR REPLACE FUNCTION {schema}{table}_take(
-  gate integer, claim text, line bytea, grant_lease bigint, place_lease bigint,
-  its_host bytea, its_pid bigint, its_label bytea, OUT drawn bigint)
+  lock_key integer, claim text, line bytea, grant_lease bigint, place_lease bigint,
+  its_host bytea, its_pid bigint, its_label bytea, OUT seq bigint)
 LANGUAGE plpgsql SET enable_seqscan = off
 AS $holdfast_body$
 DECLARE
-  locked text := pg_advisory_xact_lock(1752132708, gate);
+  locked text := pg_advisory_xact_lock(1752132708, lock_key);
   clock bigint := {now};
 BEGIN
   INSERT INTO {schema}{table} (id, name, shared, max_holders, state, since, expires, host, pid, label)
   SELECT claim, line, 0, 1, 2, clock, clock + grant_lease, its_host, its_pid, its_label
   WHERE current_setting('transaction_isolation') = 'read committed' AND NOT EXISTS (SELECT FROM {schema}{table} WHERE name = line)
   ON CONFLICT DO NOTHING
-  RETURNING ticket INTO drawn;
+  RETURNING ticket INTO seq;
   IF NOT FOUND THEN
-    drawn := ({schema}{table}_join(ARRAY[gate], ARRAY[claim], ARRAY[line], ARRAY[1], ARRAY[grant_lease], ARRAY[place_lease],
+    seq := ({schema}{table}_join(ARRAY[lock_key], ARRAY[claim], ARRAY[line], ARRAY[1], ARRAY[grant_lease], ARRAY[place_lease],
       ARRAY[its_host], ARRAY[its_pid], ARRAY[its_label]))[1];
-  ELSIF drawn < {clock_ticket} - 6250 THEN
+  ELSIF seq < {clock_seq} - 6250 THEN
     PERFORM {schema}{table}_advance(line);
-    UPDATE {schema}{table} SET ticket = DEFAULT WHERE id = claim RETURNING ticket INTO drawn;
+    UPDATE {schema}{table} SET ticket = DEFAULT WHERE id = claim RETURNING ticket INTO seq;
   END IF;
 END $holdfast_body$;
 

@@ -13,5 +13,5 @@ CREATE TABLE IF NOT EXISTS {table} (
   label       BLOB NOT NULL
 );
 
--- Like every index, it ends with the ticket.
+-- Like every index, it ends with the primary key.
 CREATE INDEX IF NOT EXISTS {table}_line ON {table} (name, shared);

@@ -65,7 +65,7 @@ func (b *Database) Find(ctx context.Context) (n Namespace, exists bool, err erro
 	if n := b.Known(); n != nil {
 		return *n, true, nil
 	}
-	var c condition
+	var c status
 	err = RetryConflicts(ctx, func() error {
 		return b.WithConn(ctx, func(conn *sql.Conn) (err error) {
 			if n, err = b.schema.Locate(ctx, QueryOn(conn), b.named); err == nil {
@@ -77,7 +77,7 @@ func (b *Database) Find(ctx context.Context) (n Namespace, exists bool, err erro
 					return nil
 				}
 			}
-			return b.schema.explain(n, err)
+			return b.schema.explainDenial(n, err)
 		})
 	})
 	switch c {
@@ -107,14 +107,14 @@ func (b *Database) WithTables(ctx context.Context, f func(Namespace) error) (err
 			return err
 		}
 		if err = f(n); !Missing(err) {
-			return b.schema.explain(n, err)
+			return b.schema.explainDenial(n, err)
 		}
 		b.Forget()
 	}
 	return err
 }
 
-// WithConn calls f with one connection, and keeps a useless one out of the pool.
+// WithConn calls f with one connection, and keeps a broken or read-only one out of the pool.
 //
 // After a switch-over, a connection to the old primary still answers, and refuses
 // every write. The drivers would reuse it for ever. The idle connections lead to the
@@ -128,16 +128,17 @@ func (b *Database) WithConn(ctx context.Context, f func(*sql.Conn) error) error 
 		return err
 	}
 	defer conn.Close()
-	if err = f(conn); Useless(ctx, err) {
+	if err = f(conn); ConnectionFailed(ctx, err) {
 		Discard(conn)
 		b.DropIdle()
 	}
 	return err
 }
 
-// Useless reports whether err condemns its connection. A caller that gives up says nothing about
-// the server. SQLite has no server, and a database in memory would end with its connection.
-func Useless(ctx context.Context, err error) bool {
+// ConnectionFailed reports whether err shows its connection to be broken, or its server to be
+// read-only. A caller that gives up says nothing about the server. SQLite has no server,
+// and a database in memory would end with its connection.
+func ConnectionFailed(ctx context.Context, err error) bool {
 	var sqlite sqliteError
 	k := classify(err)
 	return (k == outage || k == readOnly) && ctx.Err() == nil && !errors.As(err, &sqlite) && !errors.Is(err, context.Canceled)

@@ -12,18 +12,18 @@ import (
 // in ASCII. Without it, two roles could each make a set, and IF NOT EXISTS races in the catalog.
 const creationLock = "7525352680829580148"
 
-// condition is how far a set of tables is from what this release wants.
-type condition int
+// status is how far a set of tables is from what this release wants.
+type status int
 
 const (
-	incomplete condition = iota // or absent, or of an earlier version
-	outdated                    // it lacks only what is optional
-	unrecorded                  // it lacks only its row in holdfast_schema, as after a dump without data
+	incomplete status = iota // or absent, or of an earlier version
+	outdated                 // it lacks only what is optional
+	unrecorded               // it lacks only its row in holdfast_schema, as after a dump without data
 	current
 )
 
 // examine judges the tables by what they have, and only reads. why explains incomplete.
-func (s Schema) examine(ctx context.Context, db Querier, n Namespace) (c condition, why, err error) {
+func (s Schema) examine(ctx context.Context, db Querier, n Namespace) (c status, why, err error) {
 	first := func(query string, value any) error {
 		err := db.QueryRowContext(ctx, n.Expand(query)).Scan(value)
 		if errors.Is(err, sql.ErrNoRows) {
@@ -74,7 +74,7 @@ func (s Schema) ensure(ctx context.Context, conn *sql.Conn, named string) (Names
 	}
 	before, _, err := s.examine(ctx, conn, n)
 	if err != nil || before == current {
-		return n, s.explain(n, err)
+		return n, s.explainDenial(n, err)
 	}
 	if before == unrecorded {
 		_, _ = conn.ExecContext(ctx, n.Expand(s.recordVersion(n))) // the tables work without it
@@ -86,7 +86,7 @@ func (s Schema) ensure(ctx context.Context, conn *sql.Conn, named string) (Names
 	}
 	switch after, why, err := s.examine(ctx, conn, n); {
 	case err != nil:
-		return n, s.explain(n, err)
+		return n, s.explainDenial(n, err)
 	case after == incomplete:
 		return n, fmt.Errorf("the tables of %s are absent or incomplete (%s), and this user cannot mend that: %w; %s",
 			s.Name, why.Error(), cmp.Or(failure, errNoEffect), runTheScript)
@@ -101,8 +101,8 @@ const runTheScript = "have the database's owner run the SQL that `holdfast schem
 
 var errNoEffect = errors.New("creating them had no effect")
 
-// explain adds to a refusal where the tables are, which may be another role's schema.
-func (s Schema) explain(n Namespace, err error) error {
+// explainDenial adds to a refusal where the tables are, which may be another role's schema.
+func (s Schema) explainDenial(n Namespace, err error) error {
 	if classify(err) != denied || n.Dialect == SQLite {
 		return err
 	}
@@ -115,7 +115,7 @@ func (s Schema) migrate(ctx context.Context, conn *sql.Conn, n *Namespace, named
 	}
 	return Transact(ctx, conn, &sql.TxOptions{Isolation: n.Isolation()}, func(tx *sql.Tx) error {
 		if n.Dialect == Postgres {
-			if done, err := s.awaitTurn(ctx, tx, n, named); done || err != nil {
+			if done, err := s.lockAndRecheck(ctx, tx, n, named); done || err != nil {
 				return err
 			}
 		}
@@ -123,9 +123,9 @@ func (s Schema) migrate(ctx context.Context, conn *sql.Conn, n *Namespace, named
 	})
 }
 
-// awaitTurn takes the creation lock and looks again. Whoever had the lock may have made
+// lockAndRecheck takes the creation lock and looks again. Whoever had the lock may have made
 // the tables, in a schema of its own.
-func (s Schema) awaitTurn(ctx context.Context, tx *sql.Tx, n *Namespace, named string) (done bool, err error) {
+func (s Schema) lockAndRecheck(ctx context.Context, tx *sql.Tx, n *Namespace, named string) (done bool, err error) {
 	for _, statement := range []string{
 		"SET LOCAL idle_in_transaction_session_timeout = '10s'", // in case this process freezes
 		"SELECT pg_advisory_xact_lock(" + creationLock + ")",
@@ -145,7 +145,7 @@ func (s Schema) awaitTurn(ctx context.Context, tx *sql.Tx, n *Namespace, named s
 }
 
 func (s Schema) runStatements(ctx context.Context, db Querier, n Namespace, named string) (refusal error) {
-	for _, statement := range append(groundwork(n, named != ""), s.Statements(n)...) {
+	for _, statement := range append(sharedStatements(n, named != ""), s.Statements(n)...) {
 		switch _, err := db.ExecContext(ctx, n.Expand(statement)); {
 		case err == nil || classify(err) == duplicate:
 		case n.Dialect == MySQL && (classify(err) == denied || refusal != nil && !Transient(err)):

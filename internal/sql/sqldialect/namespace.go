@@ -82,8 +82,8 @@ func (s Schema) Locate(ctx context.Context, query Query, named string) (n Namesp
 	if n.Server, err = identify(ctx, query); err != nil {
 		return n, err
 	}
-	if err = n.vet(); err == nil && s.Vet != nil {
-		err = s.Vet(n.Server)
+	if err = n.checkSupported(); err == nil && s.CheckServer != nil {
+		err = s.CheckServer(n.Server)
 	}
 	switch {
 	case err != nil:

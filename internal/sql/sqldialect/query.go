@@ -26,6 +26,17 @@ func Each(ctx context.Context, db Reader, query string, args []any, scan func(*s
 		return err
 	}
 	defer rows.Close()
+	return ScanAll(rows, scan)
+}
+
+// Rows is a result, from any driver.
+type Rows interface {
+	Next() bool
+	Err() error
+}
+
+// ScanAll calls scan for each row. It does not close rows.
+func ScanAll[R Rows](rows R, scan func(R) error) error {
 	for rows.Next() {
 		if err := scan(rows); err != nil {
 			return err

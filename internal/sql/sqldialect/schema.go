@@ -30,8 +30,8 @@ type Schema struct {
 	// Disposable tables are created again if only some are missing. Others hold records that
 	// belong together, and an empty table would hide that one was lost.
 	Disposable bool
-	// Vet, if set, may refuse a server before any table is made in it.
-	Vet func(Server) error
+	// CheckServer, if set, may refuse a server before any table is made in it.
+	CheckServer func(Server) error
 }
 
 // Table is one table of a [Schema].
@@ -86,8 +86,8 @@ func (s Schema) recordVersion(n Namespace) string {
 		n.OnConflict("name") + "version = " + n.Greatest("holdfast_schema.version", n.Inserted("version"))
 }
 
-// groundwork makes what all sets of tables share.
-func groundwork(n Namespace, named bool) (statements []string) {
+// sharedStatements makes what all sets of tables share.
+func sharedStatements(n Namespace, named bool) (statements []string) {
 	switch {
 	case named && n.Dialect == Postgres: // IF NOT EXISTS would need the right to create one
 		statements = []string{"DO " + DollarQuote + " BEGIN\n  IF to_regnamespace(" + literal(n.Quote(n.Schema)) + ") IS NULL THEN CREATE SCHEMA " +
@@ -115,7 +115,7 @@ func Script(d Dialect, named string, users []string, schemas ...Schema) (string,
 		}
 	}
 	n := Namespace{Server: Server{Dialect: d}, Schema: named}
-	statements := groundwork(n, named != "")
+	statements := sharedStatements(n, named != "")
 	for _, s := range schemas {
 		statements = append(statements, s.statements(n)...)
 	}

@@ -53,9 +53,9 @@ func identify(ctx context.Context, query Query) (s Server, err error) {
 	return s, nil
 }
 
-// vet refuses a server on which none of holdfast's tables are safe. Locks, stamps and
+// checkSupported refuses a server on which none of holdfast's tables are safe. Locks, stamps and
 // sales all rely on a row lock to keep out every other writer.
-func (s Server) vet() error {
+func (s Server) checkSupported() error {
 	switch {
 	case s.variables["wsrep_on"] == "ON", s.variables["group_replication_single_primary_mode"] == "OFF":
 		return s.Unsupported("takes writes on several nodes, and a row lock on one does not hold on the others")

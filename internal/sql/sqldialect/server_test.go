@@ -15,9 +15,9 @@ func TestServersWhoseRowLocksDoNotKeepOutEveryWriterAreRefused(t *testing.T) {
 		{MySQL, "8.4.0", map[string]string{"group_replication_single_primary_mode": "OFF"}},
 		{MySQL, "8.0.11-TiDB-v7.5.0", nil},
 	} {
-		require.ErrorIs(t, s.vet(), store.ErrUnsupported)
+		require.ErrorIs(t, s.checkSupported(), store.ErrUnsupported)
 	}
-	require.NoError(t, Server{MySQL, "8.4.0", map[string]string{"wsrep_on": "OFF", "group_replication_single_primary_mode": "ON"}}.vet())
+	require.NoError(t, Server{MySQL, "8.4.0", map[string]string{"wsrep_on": "OFF", "group_replication_single_primary_mode": "ON"}}.checkSupported())
 }
 
 func TestADeadlockOnMariaDBsCounterIsRetried(t *testing.T) {

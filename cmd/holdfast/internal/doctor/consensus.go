@@ -155,7 +155,7 @@ func examineEtcd(ctx context.Context, rawURL string, r *Report) error {
 
 // checkCompaction asks for a key as it was at the first revision.
 func (m *members) checkCompaction(ctx context.Context, config *consensusurl.Etcd) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	const mend = "locks add to the history until the quota stops all writes: start etcd with --auto-compaction-retention=10m, if it is not"
 	client, err := config.Client(ctx, m.holderAddr)

@@ -53,11 +53,11 @@ func (r *Report) Worst() Status {
 	return OK
 }
 
-// tidy makes one line of a detail that quotes an error. pgx has one for each attempt.
-var tidy = strings.NewReplacer("holdfast: ", "", "\n\t", " ", "\n", "; ")
+// oneLine makes one line of a detail that quotes an error. pgx has one for each attempt.
+var oneLine = strings.NewReplacer("holdfast: ", "", "\n\t", " ", "\n", "; ")
 
 func (r *Report) add(f Finding) {
-	f.Detail = tidy.Replace(f.Detail)
+	f.Detail = oneLine.Replace(f.Detail)
 	r.Findings = append(r.Findings, f)
 }
 
@@ -75,24 +75,24 @@ func (r *Report) fail(check, detail string, err error, mend string) {
 	r.add(Finding{Check: check, Status: Failed, Detail: detail, Mend: mend, Err: err})
 }
 
-// adopt adds the findings about one server.
-func (r *Report) adopt(server string, other *Report) {
+// merge adds the findings about one server.
+func (r *Report) merge(server string, other *Report) {
 	for _, finding := range other.Findings {
 		finding.Server = server
 		r.Findings = append(r.Findings, finding)
 	}
 }
 
-// patience is how long one step may take before its server counts as silent.
-const patience = 5 * time.Second
+// stepTimeout is how long one step may take before its server counts as silent.
+const stepTimeout = 5 * time.Second
 
-// step runs f for at most patience, even if f ignores its context.
+// step runs f for at most stepTimeout, even if f ignores its context.
 func step[T any](ctx context.Context, f func(context.Context) (T, error)) (T, error) {
-	limited, cancel := context.WithTimeout(ctx, patience)
+	limited, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	value, err := interrupt.Call(limited, func() (T, error) { return f(limited) })
 	if err != nil && limited.Err() != nil && ctx.Err() == nil {
-		err = fmt.Errorf("%w: no answer within %v", holdfast.ErrUnavailable, patience)
+		err = fmt.Errorf("%w: no answer within %v", holdfast.ErrUnavailable, stepTimeout)
 	}
 	return value, err
 }
@@ -127,7 +127,8 @@ func Examine(ctx context.Context, rawURL string) (*Report, error) {
 	scheme, _, _ := strings.Cut(rawURL, ":")
 	examine, known := examiners[strings.ToLower(scheme)]
 	if !known {
-		examine = examineAny
+		_, err := storeurl.Open(ctx, rawURL) // its error lists the schemes
+		return nil, err
 	}
 	var r Report
 	if err := examine(ctx, rawURL, &r); err != nil {
@@ -135,14 +136,4 @@ func Examine(ctx context.Context, rawURL string) (*Report, error) {
 	}
 	r.lookForDeadlocks(ctx, rawURL)
 	return &r, ctx.Err()
-}
-
-// examineAny is for a store with no checks of its own, and refuses an unknown scheme.
-func examineAny(ctx context.Context, rawURL string, r *Report) error {
-	client, err := storeurl.Open(ctx, rawURL)
-	if err != nil {
-		return err
-	}
-	r.tryLocks(ctx, rawURL)
-	return client.Close()
 }

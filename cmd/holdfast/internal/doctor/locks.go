@@ -24,9 +24,9 @@ func trialOptions(more ...holdfast.Option) []holdfast.Option {
 
 // tryLocks has two clients contend for a random name, as two processes would.
 func (r *Report) tryLocks(ctx context.Context, rawURL string, options ...holdfast.Option) {
-	ctx, cancel := context.WithTimeout(ctx, 3*patience)
+	ctx, cancel := context.WithTimeout(ctx, 3*stepTimeout)
 	defer cancel()
-	took, err := contend(ctx, rawURL, append(trialOptions(options...), holdfast.Wait(patience)))
+	took, err := contend(ctx, rawURL, append(trialOptions(options...), holdfast.Wait(stepTimeout)))
 	if err != nil {
 		r.fail("locks", "a trial lock failed", err, "mend any other failure first; otherwise the message names the cause")
 		return
@@ -81,7 +81,7 @@ func (r *Report) lookForDeadlocks(ctx context.Context, rawURL string) {
 	if !slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Check == "locks" && f.Status == OK }) {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, 2*patience)
+	ctx, cancel := context.WithTimeout(ctx, 2*stepTimeout)
 	defer cancel()
 	locks, err := storeurl.Open(ctx, rawURL, trialOptions()...)
 	if err != nil {
@@ -89,7 +89,7 @@ func (r *Report) lookForDeadlocks(ctx context.Context, rawURL string) {
 	}
 	defer locks.Close()
 	var contended []holdfast.Entry
-	listing, stopListing := context.WithTimeout(ctx, patience)
+	listing, stopListing := context.WithTimeout(ctx, stepTimeout)
 	defer stopListing()
 	for entry, err := range locks.List(listing, "") {
 		if err == nil && len(entry.Waiters) > 0 {

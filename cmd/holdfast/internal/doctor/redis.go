@@ -17,22 +17,22 @@ import (
 	"github.com/holdfast-lock/holdfast/store"
 )
 
-// redisVisit is one examination of a Redis deployment or of a Redlock's nodes.
+// redisTarget is the Redis deployment, or the nodes of a Redlock, that a URL names.
 //
 // Its trials use the store itself, with the URL's own prefix. A stand-in for
 // either can pass where the real client fails: a hash tag in the prefix, for one,
 // would hide that a server has shards.
-type redisVisit struct {
+type redisTarget struct {
 	*redisurl.Config
 	prefix string
 }
 
-func newRedisVisit(rawURL string) (*redisVisit, error) {
+func newRedisTarget(rawURL string) (*redisTarget, error) {
 	config, err := redisurl.Parse(rawURL)
 	if err != nil {
 		return nil, err
 	}
-	v := &redisVisit{Config: config, prefix: redislocks.DefaultPrefix}
+	v := &redisTarget{Config: config, prefix: redislocks.DefaultPrefix}
 	if config.Prefix != nil {
 		v.prefix = *config.Prefix
 	}
@@ -43,7 +43,7 @@ func newRedisVisit(rawURL string) (*redisVisit, error) {
 }
 
 func examineRedis(ctx context.Context, rawURL string, r *Report) error {
-	v, err := newRedisVisit(rawURL)
+	v, err := newRedisTarget(rawURL)
 	if err != nil {
 		return err
 	}
@@ -68,7 +68,7 @@ func examineRedis(ctx context.Context, rawURL string, r *Report) error {
 	}
 	examining.Wait()
 	for _, s := range servers {
-		r.adopt(s.address, &s.Report)
+		r.merge(s.address, &s.Report)
 	}
 	if r.Worst() != Failed {
 		r.tryLocks(ctx, rawURL)
@@ -77,7 +77,7 @@ func examineRedis(ctx context.Context, rawURL string, r *Report) error {
 }
 
 // connect returns the primaries that client reaches, in order of address.
-func (v *redisVisit) connect(ctx context.Context, client redis.UniversalClient, r *Report) []*redisServer {
+func (v *redisTarget) connect(ctx context.Context, client redis.UniversalClient, r *Report) []*redisServer {
 	servers, err := step(ctx, func(ctx context.Context) ([]*redisServer, error) {
 		if err := client.Ping(ctx).Err(); err != nil {
 			return nil, redisio.Classify(err)
@@ -85,19 +85,19 @@ func (v *redisVisit) connect(ctx context.Context, client redis.UniversalClient, 
 		if cluster, ok := client.(*redis.ClusterClient); ok {
 			return v.primariesOf(ctx, cluster)
 		}
-		return []*redisServer{{redisVisit: v, client: client, trial: trialName()}}, nil
+		return []*redisServer{{redisTarget: v, client: client, trial: trialName()}}, nil
 	})
 	if err != nil {
 		mend := "check the address and that the server is up; if it speaks TLS the URL must too, and the other way round"
 		if v.Kind == redisurl.Sentinel {
 			mend = "check the Sentinels' addresses and the master's name, and that the master is up"
 		}
-		v.blame(r, err, cause{check: "connection", detail: "no usable connection", mend: mend})
+		v.failWithCause(r, err, cause{check: "connection", detail: "no usable connection", mend: mend})
 	}
 	return servers
 }
 
-func (v *redisVisit) primariesOf(ctx context.Context, cluster *redis.ClusterClient) (servers []*redisServer, err error) {
+func (v *redisTarget) primariesOf(ctx context.Context, cluster *redis.ClusterClient) (servers []*redisServer, err error) {
 	// A name is on a given primary about once in as many tries as there are primaries.
 	const tries = 2000
 	names := map[string]string{}
@@ -114,7 +114,7 @@ func (v *redisVisit) primariesOf(ctx context.Context, cluster *redis.ClusterClie
 		mu.Lock()
 		defer mu.Unlock()
 		address := primary.Options().Addr
-		servers = append(servers, &redisServer{redisVisit: v, address: address, client: primary, trial: names[address]})
+		servers = append(servers, &redisServer{redisTarget: v, address: address, client: primary, trial: names[address]})
 		return nil
 	})
 	slices.SortFunc(servers, func(a, b *redisServer) int { return strings.Compare(a.address, b.address) })

@@ -18,7 +18,7 @@ import (
 
 // redisServer is one primary, and what has been found out about it.
 type redisServer struct {
-	*redisVisit
+	*redisTarget
 	Report
 	address string // empty if the deployment has only one primary
 	client  redis.UniversalClient
@@ -81,7 +81,7 @@ func (s *redisServer) checkHealth(all []redisio.Health, err error) (usable bool)
 		err = all[i].Err
 	}
 	if err != nil {
-		s.blame(&s.Report, err, cause{check: "scripts", detail: "the store cannot examine the server", mend: "the message names the cause"})
+		s.failWithCause(&s.Report, err, cause{check: "scripts", detail: "the store cannot examine the server", mend: "the message names the cause"})
 		return false
 	}
 	if all[i].Sharded {
@@ -99,7 +99,7 @@ func (s *redisServer) checkRestarts(h redisio.Health) {
 		grace = *s.Grace
 	}
 	switch {
-	case h.GraceLeft > patience:
+	case h.GraceLeft > stepTimeout:
 		s.fail("restarts", fmt.Sprintf("it may just have restarted or been promoted, and grants nothing for %v more", h.GraceLeft.Round(time.Second)),
 			holdfast.ErrUnavailable, "run doctor again after that")
 	case grace == 0:

@@ -20,7 +20,7 @@ func (s *redisServer) checkUse(ctx context.Context, open func() (store.Store, er
 		return
 	}
 	if err := s.runScripts(ctx, open); err != nil {
-		s.blame(&s.Report, err, cause{check: "scripts", detail: "the store's scripts fail", mend: "the server's log may say why"})
+		s.failWithCause(&s.Report, err, cause{check: "scripts", detail: "the store's scripts fail", mend: "the server's log may say why"})
 		return
 	}
 	s.ok("scripts", fmt.Sprintf("a lock under the prefix %q was shared, waited for, renewed and released", s.prefix))
@@ -33,13 +33,13 @@ func (s *redisServer) checkUse(ctx context.Context, open func() (store.Store, er
 // runScripts has two readers keep a writer waiting for as long as they must renew.
 // That reaches the commands which a plain lock and unlock never call.
 func (s *redisServer) runScripts(ctx context.Context, open func() (store.Store, error)) error {
-	ctx, stop := context.WithTimeout(ctx, 3*patience)
+	ctx, stop := context.WithTimeout(ctx, 3*stepTimeout)
 	defer stop()
 	opened, err := open()
 	if err != nil {
 		return err
 	}
-	locks := holdfast.New(opened, trialOptions(holdfast.TTL(min(scriptsTTL, s.maxTTL())), holdfast.Wait(patience))...)
+	locks := holdfast.New(opened, trialOptions(holdfast.TTL(min(scriptsTTL, s.maxTTL())), holdfast.Wait(stepTimeout))...)
 	defer locks.Close()
 	var readers [2]*holdfast.Lease
 	for i := range readers {
@@ -69,13 +69,13 @@ func (s *redisServer) checkMessages(ctx context.Context) {
 	_, err := step(ctx, func(ctx context.Context) (any, error) {
 		subscription := s.client.Subscribe(ctx, channel)
 		defer subscription.Close()
-		if _, err := subscription.ReceiveTimeout(ctx, patience); err != nil {
+		if _, err := subscription.ReceiveTimeout(ctx, stepTimeout); err != nil {
 			return nil, err
 		}
 		if err := s.client.Eval(ctx, "return redis.call('PUBLISH', KEYS[1], 1)", []string{channel}).Err(); err != nil {
 			return nil, err
 		}
-		return subscription.ReceiveTimeout(ctx, patience)
+		return subscription.ReceiveTimeout(ctx, stepTimeout)
 	})
 	if err != nil {
 		s.warn("pub/sub", fmt.Sprintf("messages do not arrive, so waiters poll, which is slower: %v", err),

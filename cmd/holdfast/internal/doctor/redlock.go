@@ -15,38 +15,38 @@ import (
 )
 
 func examineRedlock(ctx context.Context, rawURL string, r *Report) error {
-	v, err := newRedisVisit(rawURL)
+	v, err := newRedisTarget(rawURL)
 	if err != nil {
 		return err
 	}
 	clients := v.Clients()
 	reports, runIDs := make([]Report, len(clients)), make([]string, len(clients))
-	var visits sync.WaitGroup
+	var examining sync.WaitGroup
 	for i, client := range clients {
 		defer client.Close()
-		visits.Go(func() {
+		examining.Go(func() {
 			for _, s := range v.connect(ctx, client, &reports[i]) {
 				s.examineNode(ctx)
 				reports[i], runIDs[i] = s.Report, s.info.RunID
 			}
 		})
 	}
-	visits.Wait()
+	examining.Wait()
 
-	sound := 0
+	working := 0
 	for i := range reports {
 		if reports[i].Worst() != Failed {
-			sound++
+			working++
 		}
 	}
-	spare := sound - (len(clients)/2 + 1)
+	spare := working - (len(clients)/2 + 1)
 	for i := range reports {
 		if spare >= 0 {
-			reports[i].soften()
+			reports[i].downgradeFailures()
 		}
-		r.adopt(v.Addrs[i], &reports[i])
+		r.merge(v.Addrs[i], &reports[i])
 	}
-	r.checkMajority(sound, len(clients), spare)
+	r.checkMajority(working, len(clients), spare)
 	seen := map[string]string{}
 	for i, runID := range runIDs {
 		if first, twice := seen[runID]; twice && runID != "" {
@@ -55,12 +55,12 @@ func examineRedlock(ctx context.Context, rawURL string, r *Report) error {
 		seen[runID] = v.Addrs[i]
 	}
 	if r.Worst() != Failed {
-		r.tryLocks(ctx, rawURL, holdfast.TTL(min(v.maxTTL(), 2*patience)))
+		r.tryLocks(ctx, rawURL, holdfast.TTL(min(v.maxTTL(), 2*stepTimeout)))
 	}
 	return nil
 }
 
-func (v *redisVisit) maxTTL() time.Duration { return cmp.Or(v.MaxTTL, redlock.DefaultMaxTTL) }
+func (v *redisTarget) maxTTL() time.Duration { return cmp.Or(v.MaxTTL, redlock.DefaultMaxTTL) }
 
 // examineNode tries the node as a Redlock of one, so that no other can make up for it.
 func (s *redisServer) examineNode(ctx context.Context) {
@@ -69,7 +69,7 @@ func (s *redisServer) examineNode(ctx context.Context) {
 	}
 	s.checkUptime()
 	s.checkEviction()
-	options := []redlock.Option{redlock.Prefix(s.prefix), redlock.MaxTTL(s.maxTTL()), redlock.NodeTimeout(cmp.Or(s.NodeTimeout, patience))}
+	options := []redlock.Option{redlock.Prefix(s.prefix), redlock.MaxTTL(s.maxTTL()), redlock.NodeTimeout(cmp.Or(s.NodeTimeout, stepTimeout))}
 	if s.AllowEviction {
 		options = append(options, redlock.AllowEviction())
 	}
@@ -88,8 +88,8 @@ func (s *redisServer) checkUptime() {
 	}
 }
 
-// soften makes warnings of the failures of a node that the others can do without.
-func (r *Report) soften() {
+// downgradeFailures makes warnings of the failures of a node that the others can do without.
+func (r *Report) downgradeFailures() {
 	for i := range r.Findings {
 		if f := &r.Findings[i]; f.Status == Failed {
 			f.Status, f.Err = Warning, nil
@@ -97,16 +97,16 @@ func (r *Report) soften() {
 	}
 }
 
-func (r *Report) checkMajority(sound, nodes, spare int) {
-	working := fmt.Sprintf("%d of %d nodes work", sound, nodes)
+func (r *Report) checkMajority(working, nodes, spare int) {
+	summary := fmt.Sprintf("%d of %d nodes work", working, nodes)
 	switch {
 	case spare < 0:
-		r.fail("majority", working+", which is no majority", nil, "mend the nodes above")
-	case spare == 0 && sound < nodes:
-		r.warn("majority", working+", and locks stop if one more fails", "mend the nodes above")
+		r.fail("majority", summary+", which is no majority", nil, "mend the nodes above")
+	case spare == 0 && working < nodes:
+		r.warn("majority", summary+", and locks stop if one more fails", "mend the nodes above")
 	case spare == 0:
-		r.warn("majority", working+", and locks stop if one fails", "use three or five nodes")
+		r.warn("majority", summary+", and locks stop if one fails", "use three or five nodes")
 	default:
-		r.ok("majority", fmt.Sprintf("%s, and locks go on if %d of them fail", working, spare))
+		r.ok("majority", fmt.Sprintf("%s, and locks go on if %d of them fail", summary, spare))
 	}
 }

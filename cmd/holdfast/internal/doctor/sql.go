@@ -76,17 +76,17 @@ func sqlStep[T any](ctx context.Context, f func(context.Context) (T, error)) (T,
 	return value, err
 }
 
-func (r *Report) runSQLCheck(ctx context.Context, db *sql.DB, check sqlCheck) (amiss bool) {
-	amiss, err := sqlStep(ctx, func(ctx context.Context) (bool, error) { return check.amiss(ctx, db) })
+func (r *Report) runSQLCheck(ctx context.Context, db *sql.DB, check sqlCheck) (found bool) {
+	found, err := sqlStep(ctx, func(ctx context.Context) (bool, error) { return check.detect(ctx, db) })
 	switch {
 	case err != nil:
 		r.warn(check.name, "could not be checked: "+err.Error(), "ask the database's administrator")
-	case !amiss:
-		r.ok(check.name, check.well)
+	case !found:
+		r.ok(check.name, check.okDetail)
 	case check.status == Failed:
-		r.fail(check.name, check.ill, nil, check.mend)
+		r.fail(check.name, check.badDetail, nil, check.mend)
 	default:
-		r.warn(check.name, check.ill, check.mend)
+		r.warn(check.name, check.badDetail, check.mend)
 	}
-	return amiss && err == nil
+	return found && err == nil
 }

@@ -13,11 +13,11 @@ import (
 
 // sqlCheck is one setting of a server.
 type sqlCheck struct {
-	name      string
-	amiss     func(context.Context, *sql.DB) (bool, error)
-	status    Status
-	well, ill string
-	mend      string
+	name                string
+	detect              func(context.Context, *sql.DB) (bool, error)
+	status              Status
+	okDetail, badDetail string
+	mend                string
 }
 
 const (

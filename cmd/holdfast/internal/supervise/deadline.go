@@ -21,9 +21,9 @@ func MaxGrace(length time.Duration) time.Duration { return length / 10 * 3 }
 // message that is read late still means the same.
 type deadline struct{ Term, Kill time.Duration }
 
-// lookInterval is how soon the holder finds that the end of its lease has moved. The
+// pollInterval is how soon the holder finds that the end of its lease has moved. The
 // end can come closer at any time, as when the store's server is replaced.
-const lookInterval = 50 * time.Millisecond
+const pollInterval = 50 * time.Millisecond
 
 // plan returns the deadline for a lease that is trusted for left from now. The
 // grace gets at most a third of that. A store may trust a lease for far less than
@@ -33,11 +33,11 @@ func plan(now, left, grace time.Duration) deadline {
 	return deadline{Term: kill - min(grace, left/3), Kill: kill}
 }
 
-// nextLook is how long to wait before looking at the lease again.
-func (d deadline) nextLook(now time.Duration) time.Duration {
+// nextPoll is how long to wait before looking at the lease again.
+func (d deadline) nextPoll(now time.Duration) time.Duration {
 	next := d.Term
 	if now >= next {
 		next = d.Kill
 	}
-	return min(max((next-now)/16, time.Millisecond), lookInterval)
+	return min(max((next-now)/16, time.Millisecond), pollInterval)
 }

@@ -22,9 +22,9 @@ const (
 	guardName = "lease-guard"
 	// drainTime lets what the command left behind, such as a tee, end by itself.
 	drainTime = 100 * time.Millisecond
-	// sweepInterval is how often to look for processes that are being stopped.
-	sweepInterval = 10 * time.Millisecond
-	never         = time.Duration(math.MaxInt64)
+	// exitPollInterval is how often to look for processes that are being stopped.
+	exitPollInterval = 10 * time.Millisecond
+	never            = time.Duration(math.MaxInt64)
 )
 
 // ServeGuard does the guard's work and exits, if this process was started as a
@@ -42,7 +42,7 @@ func ServeGuard() {
 	adoptOrphans()
 	runtime.LockOSThread() // the command dies with the thread that started it
 
-	holder := newLink[report, order](fd)
+	holder := newPipe[report, instruction](fd)
 	holder.send(report{Kind: ready})
 	if first := <-holder.inbox; first.Start != nil {
 		g := guard{holder: holder, grace: first.Start.Grace, deadline: first.Deadline, stopAt: never, termSent: never}
@@ -52,8 +52,8 @@ func ServeGuard() {
 }
 
 type guard struct {
-	holder   *link[report, order]
-	command  family
+	holder   *pipe[report, instruction]
+	command  processTree
 	grace    time.Duration
 	deadline deadline
 
@@ -78,10 +78,10 @@ func (g *guard) run(l *launch) report {
 		errno, _ := errors.AsType[syscall.Errno](err)
 		return report{Kind: notStarted, Errno: errno}
 	}
-	g.command = family{leader: pid}
+	g.command = processTree{leader: pid}
 	g.holder.send(report{Kind: started, PID: pid})
 
-	orders := g.holder.inbox
+	instructions := g.holder.inbox
 	for !reap(g.changed) || !g.command.groupIsEmpty() {
 		// A command that is being stopped leaves nothing running.
 		if l.LeaveRunning && g.exited && g.termSent == never {
@@ -90,11 +90,11 @@ func (g *guard) run(l *launch) report {
 		select {
 		case <-children:
 		case <-time.After(g.enforce(hostclock.Now())):
-		case o, open := <-orders:
+		case o, open := <-instructions:
 			if !open {
-				orders, o.Stop = nil, true
+				instructions, o.Stop = nil, true
 			}
-			g.obey(o)
+			g.apply(o)
 		}
 	}
 	return g.outcome
@@ -119,7 +119,7 @@ func isText(path string) bool {
 	return !slices.Contains(line, 0)
 }
 
-func (g *guard) obey(o order) {
+func (g *guard) apply(o instruction) {
 	if o.Deadline != (deadline{}) {
 		g.deadline = o.Deadline
 	}
@@ -157,7 +157,7 @@ func (g *guard) enforce(now time.Duration) time.Duration {
 	}
 	if now-g.termSent >= g.grace || now >= g.deadline.Kill {
 		g.command.signal(syscall.SIGKILL)
-		return sweepInterval
+		return exitPollInterval
 	}
-	return min(sweepInterval, g.deadline.Kill-hostclock.Now())
+	return min(exitPollInterval, g.deadline.Kill-hostclock.Now())
 }

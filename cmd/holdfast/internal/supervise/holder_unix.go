@@ -15,8 +15,8 @@ import (
 	"github.com/holdfast-lock/holdfast/internal/loss"
 )
 
-// killPatience is how long the holder waits for KILL to work once the guard is gone.
-const killPatience = 10 * time.Second
+// killTimeout is how long the holder waits for KILL to work once the guard is gone.
+const killTimeout = 10 * time.Second
 
 var (
 	errOverdue   = fmt.Errorf("%w: the lease was about to end, at its at-most time or for want of a renewal", holdfast.ErrLost)
@@ -28,14 +28,14 @@ var (
 type holder struct {
 	job      Job
 	signals  chan os.Signal
-	guard    *link[order, report]
+	guard    *pipe[instruction, report]
 	guardPID int // zero once it is reaped
 
 	lease    *holdfast.Lease
 	until    time.Time // the end of the lease that deadline was planned for
 	deadline deadline
 
-	command          family
+	command          processTree
 	terminal         *terminal
 	interruptedByKey bool
 }
@@ -44,8 +44,8 @@ type holder struct {
 func (h *holder) supervise(path string) (code int, err error) {
 	h.terminal = openTerminal()
 	defer func() { h.terminal.close(err != nil || code > codeSignal) }()
-	// The lease may end sooner than a tell that is under way had reckoned.
-	defer context.AfterFunc(h.lease.Context(), func() { _ = h.guard.socket.SetWriteDeadline(time.Now().Add(lookInterval)) })()
+	// The lease may end sooner than a write that is under way had reckoned.
+	defer context.AfterFunc(h.lease.Context(), func() { _ = h.guard.socket.SetWriteDeadline(time.Now().Add(pollInterval)) })()
 	for lost := h.lease.Context().Done(); ; {
 		select {
 		case r, open := <-h.guard.inbox:
@@ -70,38 +70,38 @@ func (h *holder) supervise(path string) (code int, err error) {
 				return codeSignal + int(s.(syscall.Signal)), nil
 			}
 			h.terminal.forwarded(s)
-			h.tell(order{Signal: s.(syscall.Signal)})
+			h.instruct(instruction{Signal: s.(syscall.Signal)})
 		case <-lost:
 			lost = nil
-			h.tell(order{Stop: true})
-		case <-time.After(h.deadline.nextLook(hostclock.Now())):
+			h.instruct(instruction{Stop: true})
+		case <-time.After(h.deadline.nextPoll(hostclock.Now())):
 		}
 		// This follows every event, since a stream of them keeps the timer from firing.
 		if time.Now().After(h.end()) { // the guard should have finished by now
 			return 0, h.killCommand(h.lossError())
 		}
 		if h.deadline != (deadline{}) && h.replan() {
-			h.tell(order{Deadline: h.deadline})
+			h.instruct(instruction{Deadline: h.deadline})
 		}
 	}
 }
 
-// tell gives up when the lease ends. A guard that hangs lets its socket fill, and
+// instruct gives up when the lease ends. A guard that hangs lets its socket fill, and
 // the holder must then be free to kill the command.
-func (h *holder) tell(o order) {
+func (h *holder) instruct(o instruction) {
 	_ = h.guard.socket.SetWriteDeadline(h.end()) // fails only once the socket is closed
 	h.guard.send(o)
 }
 
 func (h *holder) start(path string) {
 	if h.lease.Context().Err() != nil {
-		h.tell(order{Stop: true})
+		h.instruct(instruction{Stop: true})
 		return
 	}
 	h.terminal.relay(h.signals)
 	h.replan()
-	h.tell(order{Deadline: h.deadline, Start: &launch{
-		Path: path, Args: h.job.Command, Env: environment(h.lease), Grace: h.job.Grace, Foreground: h.terminal.lendAtStart(),
+	h.instruct(instruction{Deadline: h.deadline, Start: &launch{
+		Path: path, Args: h.job.Command, Env: environment(h.lease), Grace: h.job.Grace, Foreground: h.terminal.belongsToCommand(),
 		LeaveRunning: h.job.LeaveRunning,
 	}})
 }
@@ -156,7 +156,7 @@ func (h *holder) lossError() error {
 // killCommand does the work of a guard that cannot, and returns cause.
 func (h *holder) killCommand(cause error) error {
 	// If the guard finished while the holder was frozen, the group's ID may be another's by now.
-	if !h.dismissGuard() && !h.command.kill(killPatience) {
+	if !h.stopGuard() && !h.command.kill(killTimeout) {
 		return errors.Join(cause, errSurvivors)
 	}
 	return cause

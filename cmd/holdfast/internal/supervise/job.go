@@ -2,7 +2,8 @@
 // lease ends.
 //
 // Two processes share the work, so that either can be killed or frozen. The
-// holder takes and renews the lock. Its child, the guard, starts the command and
+// holder takes and renews the lock. Its child, lease-guard (the guard, for
+// short, which has nothing to do with fences), starts the command and
 // knows only a deadline, which the holder keeps moving. When the deadline nears,
 // the holder says so or the holder is gone, the guard sends TERM and then KILL.
 // If the guard dies or hangs, the holder sends KILL itself. The lock is released

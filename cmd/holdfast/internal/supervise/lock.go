@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// contactPatience is how long a store may take over its first answer, unless the job sets a wait.
-	contactPatience = 30 * time.Second
+	// contactTimeout is how long a store may take over its first answer, unless the job sets a wait.
+	contactTimeout = 30 * time.Second
 	// slowTry is the time from which a failed try counts as unanswered. A try gives the store 3 s.
 	slowTry = 2500 * time.Millisecond
 	// The pause between tries doubles from firstPause to longestPause. Many runs that
@@ -73,7 +73,7 @@ func (j Job) givesUp(elapsed time.Duration, silent bool) bool {
 	if j.Wait > 0 {
 		return elapsed >= j.Wait
 	}
-	return (silent || j.Wait != Forever) && elapsed >= contactPatience
+	return (silent || j.Wait != Forever) && elapsed >= contactTimeout
 }
 
 // nobodyListens reads the message, because gRPC and some drivers keep only that of a failed dial.
@@ -93,7 +93,7 @@ func (j Job) heldByEarlierTry(ctx context.Context, locks *holdfast.Client) bool 
 // lasted. The client retries only while this process lives, and a lock that is
 // left to expire stops every waiter for a whole TTL.
 func (j Job) release(locks *holdfast.Client, lease *holdfast.Lease) error {
-	ctx, cancel := context.WithTimeout(context.Background(), min(time.Until(lease.Until()), contactPatience))
+	ctx, cancel := context.WithTimeout(context.Background(), min(time.Until(lease.Until()), contactTimeout))
 	defer cancel()
 	err := lease.Unlock(ctx)
 	for failure := err; errors.Is(err, holdfast.ErrUnavailable) && !nobodyListens(failure) && ctx.Err() == nil; time.Sleep(firstPause) {
@@ -106,7 +106,7 @@ func (j Job) release(locks *holdfast.Client, lease *holdfast.Lease) error {
 }
 
 func (j Job) holders(ctx context.Context, locks *holdfast.Client) ([]holdfast.Party, error) {
-	ctx, cancel := context.WithTimeout(ctx, contactPatience/3)
+	ctx, cancel := context.WithTimeout(ctx, contactTimeout/3)
 	defer cancel()
 	entry, err := locks.Inspect(ctx, j.Name)
 	return entry.Holders, err

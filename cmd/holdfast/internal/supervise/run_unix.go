@@ -38,7 +38,7 @@ func Run(ctx context.Context, job Job) (int, error) {
 		return 0, &CommandError{codeCannotRun, fmt.Errorf("cannot start the guard process: %w", err)}
 	}
 	code, err := h.runLocked(ctx, path)
-	h.dismissGuard()
+	h.stopGuard()
 	if h.interruptedByKey {
 		interruptShell()
 	}
@@ -111,7 +111,7 @@ func (h *holder) startGuard() error {
 		return err
 	}
 	defer syscall.Close(ends[1])
-	h.guard = newLink[order, report](ends[0])
+	h.guard = newPipe[instruction, report](ends[0])
 	adoptOrphans()
 	// In a group of its own, it is spared what is sent to the holder's or the command's.
 	h.guardPID, err = syscall.ForkExec(program, []string{guardName, "--" + guardName, strconv.Itoa(ends[1])},
@@ -122,8 +122,8 @@ func (h *holder) startGuard() error {
 	return err
 }
 
-// dismissGuard ends the guard, and reports whether it had finished its work.
-func (h *holder) dismissGuard() (hadFinished bool) {
+// stopGuard ends the guard, and reports whether it had finished its work.
+func (h *holder) stopGuard() (hadFinished bool) {
 	if h.guardPID == 0 {
 		return false
 	}

@@ -68,13 +68,13 @@ func (t *terminal) give(group int) {
 	_ = unix.IoctlSetPointerInt(int(t.tty.Fd()), unix.TIOCSPGRP, group) // it may have hung up
 }
 
-// lendAtStart reports whether the command should start in the foreground.
-func (t *terminal) lendAtStart() bool { return t.wanted && t.foreground() == t.group }
+// belongsToCommand reports whether the command should have the terminal now.
+func (t *terminal) belongsToCommand() bool { return t.wanted && t.foreground() == t.group }
 
 // follow answers a stop of the command: by lending it the terminal, or else by
 // stopping the whole job, so that the shell notices. Nothing renews the lease
 // until the job is continued.
-func (t *terminal) follow(command family, cause syscall.Signal) {
+func (t *terminal) follow(command processTree, cause syscall.Signal) {
 	if t.tty == nil || cause == syscall.SIGSTOP && t.foreground() != command.leader {
 		return
 	}
@@ -88,7 +88,7 @@ func (t *terminal) follow(command family, cause syscall.Signal) {
 		_ = syscall.Kill(0, t.stopSignal)
 		time.Sleep(signalDelay)
 	}
-	if t.lendAtStart() {
+	if t.belongsToCommand() {
 		t.give(command.leader)
 	}
 	command.signalGroup(syscall.SIGCONT)
@@ -103,7 +103,7 @@ func (t *terminal) sentKey(s syscall.Signal) bool {
 
 // isAbandoned reports whether the terminal belongs to a group that has ended.
 func (t *terminal) isAbandoned() bool {
-	return t.tty != nil && t.foreground() > 1 && family{leader: t.foreground()}.groupIsEmpty()
+	return t.tty != nil && t.foreground() > 1 && processTree{leader: t.foreground()}.groupIsEmpty()
 }
 
 // close takes the terminal back. A command that was killed may have left it raw.

@@ -21,8 +21,8 @@ const lastSequence = math.MaxInt32 - 1<<20
 
 var errSequence = store.Unavailable(errors.New("zookeeper: the lock's directory has run out of sequence numbers, and must be empty and removed first"))
 
-// ticket is one node of one claim.
-type ticket struct {
+// ownNode implements [recipe.OwnNode].
+type ownNode struct {
 	*session
 	done  func()
 	claim *store.Claim
@@ -31,15 +31,15 @@ type ticket struct {
 	path   string // once the node is known to exist
 	fence  int64
 	joined recipe.Record // as Join wrote it
-	// founder means that the node was created together with its directory.
-	founder bool
-	// unsure means that the claim may have nodes besides path.
-	unsure bool
-	// keptUntil is when the claim's keepers end, at the earliest.
+	// createdDirectory means that the node was created together with its directory.
+	createdDirectory bool
+	// mayHaveOthers means that the claim may have nodes besides path.
+	mayHaveOthers bool
+	// keptUntil is when the claim's TTL nodes end, at the earliest.
 	keptUntil time.Time
 }
 
-func (b *backend) Ticket(ctx context.Context, c *store.Claim) (recipe.Ticket, error) {
+func (b *backend) NewNode(ctx context.Context, c *store.Claim) (recipe.OwnNode, error) {
 	if b.invalid != nil {
 		return nil, b.invalid
 	}
@@ -51,22 +51,22 @@ func (b *backend) Ticket(ctx context.Context, c *store.Claim) (recipe.Ticket, er
 	claim.ID = hex.EncodeToString(id[:])
 	dir := b.directory(c.Name)
 	const lengthPrefix = 4
-	s, done, err := b.sessions.Get(ctx, c.TTL, lengthPrefix+len(dir)+len("/")+len(b.layout.stem(&claim, 0))+sequenceDigits)
+	s, done, err := b.sessions.Get(ctx, c.TTL, lengthPrefix+len(dir)+len("/")+len(b.layout.namePrefix(&claim, 0))+sequenceDigits)
 	if err != nil {
 		return nil, err
 	}
-	return &ticket{session: s, done: done, claim: &claim, dir: dir, joined: recipe.NewRecord(&claim)}, nil
+	return &ownNode{session: s, done: done, claim: &claim, dir: dir, joined: recipe.NewRecord(&claim)}, nil
 }
 
-func (t *ticket) Key() string { return t.path }
+func (t *ownNode) Key() string { return t.path }
 
-func (t *ticket) Fence() int64 { return t.fence }
+func (t *ownNode) Fence() int64 { return t.fence }
 
-func (t *ticket) Join(ctx context.Context, ifEmpty bool) ([]recipe.Node, error) {
-	stem := t.dir + "/" + t.layout.stem(t.claim, 0)
+func (t *ownNode) Join(ctx context.Context, ifEmpty bool) ([]recipe.Node, error) {
+	namePrefix := t.dir + "/" + t.layout.namePrefix(t.claim, 0)
 	for {
 		if !t.existing.has(t.dir) {
-			err := t.createWithDirectory(ctx, stem+"0000000000")
+			err := t.createWithDirectory(ctx, namePrefix+"0000000000")
 			if !errors.Is(err, zk.ErrNodeExists) {
 				return []recipe.Node{{Key: t.path, Party: store.Party{Limit: t.claim.Limit}}}, err
 			}
@@ -76,7 +76,7 @@ func (t *ticket) Join(ctx context.Context, ifEmpty bool) ([]recipe.Node, error) 
 			return t.line(ctx, t.dir, true, t.timeLeft)
 		}
 		w := new(write)
-		err := t.create(ctx, w, stem, zk.FlagEphemeralSequential)
+		err := t.create(ctx, w, namePrefix, zk.FlagEphemeralSequential)
 		if errors.Is(err, zk.ErrNoNode) {
 			t.existing.set(t.dir, false)
 			continue
@@ -84,7 +84,7 @@ func (t *ticket) Join(ctx context.Context, ifEmpty bool) ([]recipe.Node, error) 
 			return nil, err
 		}
 		t.path = w.path
-		if c, _ := parseChild(path.Base(w.path)); len(w.path) != len(stem)+sequenceDigits || c.sequence > lastSequence {
+		if c, _ := parseChild(path.Base(w.path)); len(w.path) != len(namePrefix)+sequenceDigits || c.sequence > lastSequence {
 			_ = t.Leave(ctx, 0) // at once, so that the line can drain
 			return nil, errSequence
 		}
@@ -93,20 +93,20 @@ func (t *ticket) Join(ctx context.Context, ifEmpty bool) ([]recipe.Node, error) 
 }
 
 // createWithDirectory makes the node the first of its line, which then needs no listing.
-func (t *ticket) createWithDirectory(ctx context.Context, node string) error {
+func (t *ownNode) createWithDirectory(ctx context.Context, node string) error {
 	directory := &zk.CreateRequest{Path: t.dir, Data: []byte(directoryMark), Acl: t.acl, Flags: zk.FlagContainer}
 	if t.layout == Kazoo {
 		directory.Data, directory.Flags = nil, zk.FlagPersistent
 	}
 	err := t.create(ctx, &write{container: t.layout != Kazoo, ops: []any{directory}}, node, zk.FlagEphemeral)
 	if err == nil {
-		t.path, t.founder = node, t.layout != Kazoo
+		t.path, t.createdDirectory = node, t.layout != Kazoo
 	}
 	return err
 }
 
 // create adds the claim's node to w, and commits that.
-func (t *ticket) create(ctx context.Context, w *write, path string, flags int32) error {
+func (t *ownNode) create(ctx context.Context, w *write, path string, flags int32) error {
 	node := &zk.CreateRequest{Path: path, Acl: t.acl, Flags: flags}
 	w.Joins, w.ops = t.claim.Name, append(w.ops, node)
 	w.join = func(offset recipe.Offset) {
@@ -114,20 +114,20 @@ func (t *ticket) create(ctx context.Context, w *write, path string, flags int32)
 		node.Data = t.joined.Bytes()
 	}
 	err := t.writes.Submit(ctx, w)
-	if t.unsure = errors.Is(err, store.ErrUnavailable); err == nil {
-		t.fence = t.joined.Offset.Fence(w.stamp.Mzxid)
+	if t.mayHaveOthers = errors.Is(err, store.ErrUnavailable); err == nil {
+		t.fence = t.joined.Offset.Fence(w.txnStat.Mzxid)
 	}
 	return err
 }
 
 // Line needs no Sync: a server that lags shows only more nodes ahead.
-func (t *ticket) Line(ctx context.Context) ([]recipe.Node, error) {
+func (t *ownNode) Line(ctx context.Context) ([]recipe.Node, error) {
 	return t.line(ctx, t.dir, false, t.timeLeft)
 }
 
-func (t *ticket) Linger(context.Context) (time.Duration, error) { return t.TTL(), nil }
+func (t *ownNode) KeepWaiting(context.Context) (time.Duration, error) { return t.TTL(), nil }
 
-func (t *ticket) Cover(ctx context.Context, since time.Time, _, keep time.Duration) (time.Duration, error) {
+func (t *ownNode) Extend(ctx context.Context, since time.Time, _, keep time.Duration) (time.Duration, error) {
 	if err := t.keep(ctx, keep); err != nil {
 		return 0, err
 	}
@@ -135,15 +135,15 @@ func (t *ticket) Cover(ctx context.Context, since time.Time, _, keep time.Durati
 }
 
 // Read writes first, so that a server that lags cannot hide a break.
-func (t *ticket) Read(ctx context.Context) (recipe.Record, error) {
-	if err := t.writes.Submit(ctx, &write{stamped: true}); err != nil {
+func (t *ownNode) Read(ctx context.Context) (recipe.Record, error) {
+	if err := t.writes.Submit(ctx, &write{wantsStat: true}); err != nil {
 		return recipe.Record{}, err
 	}
 	return t.record(ctx)
 }
 
-func (t *ticket) record(ctx context.Context) (recipe.Record, error) {
-	l, err := t.link(ctx)
+func (t *ownNode) record(ctx context.Context) (recipe.Record, error) {
+	l, err := t.connection(ctx)
 	if err != nil {
 		return recipe.Record{}, err
 	}
@@ -158,8 +158,8 @@ func lostIfGone(err error) error {
 	return err
 }
 
-func (t *ticket) Watch(ctx context.Context, key string, fire func()) (func(), error) {
-	l, err := t.link(ctx)
+func (t *ownNode) Watch(ctx context.Context, key string, fire func()) (func(), error) {
+	l, err := t.connection(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -170,13 +170,13 @@ func (t *ticket) Watch(ctx context.Context, key string, fire func()) (func(), er
 }
 
 // Touch changes only a node that is as it was created, so it cannot undo a break.
-func (t *ticket) Touch(ctx context.Context) error {
+func (t *ownNode) Touch(ctx context.Context) error {
 	return t.writes.Submit(ctx, &write{ops: []any{&zk.SetDataRequest{Path: t.path, Data: t.joined.Bytes()}}})
 }
 
-func (t *ticket) Leave(ctx context.Context, keep time.Duration) error {
+func (t *ownNode) Leave(ctx context.Context, keep time.Duration) error {
 	if t.path == "" {
-		if keep = 0; !t.unsure {
+		if keep = 0; !t.mayHaveOthers {
 			return nil
 		}
 	}
@@ -187,15 +187,15 @@ func (t *ticket) Leave(ctx context.Context, keep time.Duration) error {
 	return err
 }
 
-func (t *ticket) leave(ctx context.Context, keep time.Duration) error {
-	if keep == 0 && t.unsure {
+func (t *ownNode) leave(ctx context.Context, keep time.Duration) error {
+	if keep == 0 && t.mayHaveOthers {
 		return t.purge(ctx, t.dir, t.claim.ID)
 	}
 	if err := t.keep(ctx, keep); err != nil {
 		return err
 	}
 	remove := &zk.DeleteRequest{Path: t.path, Version: -1}
-	if t.founder && keep == 0 {
+	if t.createdDirectory && keep == 0 {
 		err := t.writes.Submit(ctx, &write{ops: []any{remove, &zk.DeleteRequest{Path: t.dir, Version: -1}}})
 		if !errors.Is(err, zk.ErrNotEmpty) && !errors.Is(err, zk.ErrNoNode) {
 			return err
@@ -203,14 +203,14 @@ func (t *ticket) leave(ctx context.Context, keep time.Duration) error {
 	}
 	err := lostIfGone(t.writes.Submit(ctx, &write{ops: []any{remove}}))
 	if err == nil || errors.Is(err, recipe.ErrGone) {
-		t.tidy(ctx, t.dir)
+		t.removeIfEmpty(ctx, t.dir)
 	}
 	return err
 }
 
 // leaveAfterSession clears up through another session. The server may not have
-// ended the old one yet, and keepers outlive it.
-func (t *ticket) leaveAfterSession(ctx context.Context, keep time.Duration) error {
+// ended the old one yet, and TTL nodes outlive it.
+func (t *ownNode) leaveAfterSession(ctx context.Context, keep time.Duration) error {
 	if keep > 0 {
 		return errSessionEnded
 	}
@@ -221,7 +221,7 @@ func (t *ticket) leaveAfterSession(ctx context.Context, keep time.Duration) erro
 	return err
 }
 
-func (t *ticket) Done(left bool) {
+func (t *ownNode) Done(left bool) {
 	if !left {
 		t.retired.Store(true)
 	}

@@ -33,27 +33,27 @@ const (
 	probeTimeout = 10 * time.Second
 )
 
-// link is one connection to one member. It never reconnects, since a new
-// connection may reach a cluster that has been restored from a backup.
-type link struct {
+// connection leads to one member. It never reconnects, since a new one
+// may reach a cluster that has been restored from a backup.
+type connection struct {
 	clientv3.KV
 	leases  clientv3.Lease
 	watcher clientv3.Watcher
 	// conn is nil if the caller's client has none.
 	conn     *grpc.ClientConn
 	endpoint string
-	// ctx ends when the link is dead.
-	ctx context.Context
-	cut context.CancelFunc
-	// revision is one that the cluster has reached, as this link has seen.
+	// ctx ends when the connection is dead.
+	ctx   context.Context
+	abort context.CancelFunc
+	// revision is one that the cluster has reached, as this connection has seen.
 	revision atomic.Int64
 	offset   cachedOffset
 }
 
-func (l *link) alive() bool { return l.ctx.Err() == nil }
+func (l *connection) alive() bool { return l.ctx.Err() == nil }
 
-// links keeps the store connected to a member that answers.
-type links struct {
+// connections keeps the store connected to a member that answers.
+type connections struct {
 	// client is the caller's, or a copy of it that leaves logging in to the store.
 	client *clientv3.Client
 	// endpoints are the caller's, which may change.
@@ -63,13 +63,13 @@ type links struct {
 	wrapped bool
 	// probeKey is read to find out whether a member has a quorum.
 	probeKey string
-	// broke is called when the link in use has died.
-	broke   func()
+	// onBreak is called when the connection in use has died.
+	onBreak func()
 	ctx     context.Context
 	running sync.WaitGroup
 
 	mu      sync.Mutex
-	current *link // nil at first; it may be dead
+	current *connection // nil at first; it may be dead
 	search  *pending
 }
 
@@ -92,8 +92,8 @@ func isWrapped(client *clientv3.Client) bool {
 	return client.ActiveConnection() == nil || reflect.TypeOf(client.KV) != reflect.TypeOf(clientv3.NewKVFromKVClient(nil, nil))
 }
 
-// get returns the link, and connects if there is none.
-func (ls *links) get(ctx context.Context) (*link, error) {
+// get returns the connection, and connects if there is none.
+func (ls *connections) get(ctx context.Context) (*connection, error) {
 	for {
 		ls.mu.Lock()
 		if l := ls.current; l != nil && l.alive() {
@@ -109,8 +109,8 @@ func (ls *links) get(ctx context.Context) (*link, error) {
 }
 
 // suspect replaces l if another connection answers before it does. A cluster
-// that is merely slow keeps its link, which has a head start.
-func (ls *links) suspect(l *link) {
+// that is merely slow keeps its connection, which has a head start.
+func (ls *connections) suspect(l *connection) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	if ls.current == l && !ls.wrapped {
@@ -119,7 +119,7 @@ func (ls *links) suspect(l *link) {
 }
 
 // startSearch needs ls.mu.
-func (ls *links) startSearch() *pending {
+func (ls *connections) startSearch() *pending {
 	if ls.search != nil {
 		return ls.search
 	}
@@ -137,11 +137,11 @@ func (ls *links) startSearch() *pending {
 		defer ls.mu.Unlock()
 		if ls.search, search.err = nil, err; err == nil && l != old {
 			if ls.current = l; old != nil {
-				old.cut()
+				old.abort()
 			}
 			ls.running.Go(func() {
 				<-l.ctx.Done()
-				ls.broke()
+				ls.onBreak()
 			})
 		}
 	})
@@ -149,7 +149,7 @@ func (ls *links) startSearch() *pending {
 }
 
 // connect tries old if it is alive, and then new connections, to old's member last.
-func (ls *links) connect(old *link) (*link, error) {
+func (ls *connections) connect(old *connection) (*connection, error) {
 	endpoints := []string{""}
 	if !ls.wrapped {
 		if endpoints = ls.endpoints(); len(endpoints) == 0 {
@@ -162,27 +162,27 @@ func (ls *links) connect(old *link) (*link, error) {
 			kept = 1
 		}
 	}
-	l, _, err := recipe.Dialer[*link]{
+	l, _, err := recipe.Dialer[*connection]{
 		Servers: kept + len(endpoints), HeadStart: headStart,
-		Dial: func(ctx context.Context, i int) (*link, error) {
+		Dial: func(ctx context.Context, i int) (*connection, error) {
 			if i < kept {
 				return old, ls.probe(ctx, old.conn)
 			}
 			return ls.dial(ctx, endpoints[(first+i-kept)%len(endpoints)])
 		},
-		Discard: func(l *link) {
+		Discard: func(l *connection) {
 			if l != old {
-				l.cut()
+				l.abort()
 			}
 		},
 	}.Connect(ls.ctx)
 	return l, err
 }
 
-func (ls *links) dial(ctx context.Context, endpoint string) (*link, error) {
+func (ls *connections) dial(ctx context.Context, endpoint string) (*connection, error) {
 	c := ls.client
 	if ls.wrapped {
-		l := &link{KV: c.KV, leases: c.Lease, watcher: c.Watcher, conn: c.ActiveConnection()}
+		l := &connection{KV: c.KV, leases: c.Lease, watcher: c.Watcher, conn: c.ActiveConnection()}
 		return ls.open(ctx, l, func() {})
 	}
 	conn, err := c.Dial(endpoint)
@@ -190,7 +190,7 @@ func (ls *links) dial(ctx context.Context, endpoint string) (*link, error) {
 		return nil, fmt.Errorf("etcd: %w", err)
 	}
 	dropClientsToken(c, conn)
-	l := &link{
+	l := &connection{
 		KV:      clientv3.NewKVFromKVClient(pb.NewKVClient(conn), c),
 		leases:  clientv3.NewLeaseFromLeaseClient(pb.NewLeaseClient(conn), c, 0),
 		watcher: clientv3.NewWatchFromWatchClient(pb.NewWatchClient(conn), c),
@@ -199,20 +199,20 @@ func (ls *links) dial(ctx context.Context, endpoint string) (*link, error) {
 	return ls.open(ctx, l, func() { _ = errors.Join(conn.Close(), l.watcher.Close(), l.leases.Close()) })
 }
 
-// open probes a new link, and calls disconnect once that is dead.
-func (ls *links) open(ctx context.Context, l *link, disconnect func()) (*link, error) {
+// open probes a new connection, and calls disconnect once that is dead.
+func (ls *connections) open(ctx context.Context, l *connection, disconnect func()) (*connection, error) {
 	if l.conn == nil {
-		l.ctx, l.cut = context.WithCancel(ls.ctx)
+		l.ctx, l.abort = context.WithCancel(ls.ctx)
 		return l, nil
 	}
 	if err := ls.probe(ctx, l.conn); err != nil {
 		disconnect()
 		return nil, err
 	}
-	l.ctx, l.cut = context.WithCancel(ls.ctx)
+	l.ctx, l.abort = context.WithCancel(ls.ctx)
 	ls.running.Go(func() {
 		l.conn.WaitForStateChange(l.ctx, connectivity.Ready)
-		l.cut()
+		l.abort()
 		disconnect()
 	})
 	return l, nil
@@ -220,7 +220,7 @@ func (ls *links) open(ctx context.Context, l *link, disconnect func()) (*link, e
 
 // probe makes a read that needs a quorum. It goes past the client's wrappers,
 // which would wait for a connection, and then report only that time was up.
-func (ls *links) probe(ctx context.Context, conn *grpc.ClientConn) error {
+func (ls *connections) probe(ctx context.Context, conn *grpc.ClientConn) error {
 	ctx, cancel := context.WithTimeout(withoutToken(ctx), probeTimeout)
 	defer cancel()
 	_, err := pb.NewKVClient(conn).Range(ctx, &pb.RangeRequest{Key: []byte(ls.probeKey)})
@@ -234,7 +234,7 @@ func (ls *links) probe(ctx context.Context, conn *grpc.ClientConn) error {
 }
 
 // wait returns when every connection is closed. ls.ctx must have ended.
-func (ls *links) wait() {
+func (ls *connections) wait() {
 	ls.mu.Lock() // so that no search is just starting
 	search := ls.search
 	ls.mu.Unlock()

@@ -9,8 +9,8 @@ import (
 	"time"
 )
 
-// order is a message from the holder to the guard. Zero fields say nothing.
-type order struct {
+// instruction is a message from the holder to the guard. Zero fields say nothing.
+type instruction struct {
 	Start    *launch
 	Deadline deadline
 	Signal   syscall.Signal // to pass on
@@ -48,15 +48,15 @@ const (
 	finished // no process of the command is left, but for those to be left running
 )
 
-// link is one end of the socket between holder and guard.
-type link[Out, In any] struct {
+// pipe is one end of the socket between holder and guard.
+type pipe[Out, In any] struct {
 	socket  *os.File
 	encoder *gob.Encoder
 	// inbox is closed when the other process, or this end, is gone.
 	inbox <-chan In
 }
 
-func newLink[Out, In any](fd int) *link[Out, In] {
+func newPipe[Out, In any](fd int) *pipe[Out, In] {
 	syscall.CloseOnExec(fd)
 	_ = syscall.SetNonblock(fd, true) // cannot fail on a socket; lets Close end a read
 	socket, inbox := os.NewFile(uintptr(fd), "guard socket"), make(chan In)
@@ -70,13 +70,13 @@ func newLink[Out, In any](fd int) *link[Out, In] {
 			inbox <- message
 		}
 	}()
-	return &link[Out, In]{socket, gob.NewEncoder(socket), inbox}
+	return &pipe[Out, In]{socket, gob.NewEncoder(socket), inbox}
 }
 
 // send has no error, because the inbox tells of a peer that is gone.
-func (l *link[Out, In]) send(message Out) { _ = l.encoder.Encode(message) }
+func (l *pipe[Out, In]) send(message Out) { _ = l.encoder.Encode(message) }
 
-func (l *link[Out, In]) close() {
+func (l *pipe[Out, In]) close() {
 	_ = l.socket.Close()
 	for range l.inbox { //nolint:revive // waits for the reader to end
 	}

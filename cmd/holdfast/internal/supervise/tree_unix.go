@@ -22,25 +22,25 @@ func catch(signals chan<- os.Signal) {
 	}
 }
 
-// family is a command's processes: the group that it leads and, where the
+// processTree is a command's processes: the group that it leads and, where the
 // system can tell, its descendants in other groups. Signals have no error,
 // because what counts is whether the processes are gone.
-type family struct {
+type processTree struct {
 	leader int // zero if the command is not known to have started
 }
 
-func (f family) signal(signals ...syscall.Signal) {
+func (f processTree) signal(signals ...syscall.Signal) {
 	for _, s := range signals {
 		f.signalGroup(s)
 	}
-	for _, pid := range strays(f.leader) {
+	for _, pid := range descendantsOutside(f.leader) {
 		for _, s := range signals {
 			_ = syscall.Kill(pid, s)
 		}
 	}
 }
 
-func (f family) signalGroup(s syscall.Signal) {
+func (f processTree) signalGroup(s syscall.Signal) {
 	if f.leader != 0 {
 		_ = syscall.Kill(-f.leader, s)
 	}
@@ -48,7 +48,7 @@ func (f family) signalGroup(s syscall.Signal) {
 
 // forward sends to the group what a terminal or a service manager would. The
 // user signals mean something only to the program itself, and would kill its helpers.
-func (f family) forward(s syscall.Signal) {
+func (f processTree) forward(s syscall.Signal) {
 	if s == syscall.SIGUSR1 || s == syscall.SIGUSR2 {
 		_ = syscall.Kill(f.leader, s)
 	} else {
@@ -56,16 +56,16 @@ func (f family) forward(s syscall.Signal) {
 	}
 }
 
-func (f family) groupIsEmpty() bool {
+func (f processTree) groupIsEmpty() bool {
 	return f.leader == 0 || errors.Is(syscall.Kill(-f.leader, 0), syscall.ESRCH)
 }
 
-// kill sends KILL until the family is gone, and reports whether that came in time.
-func (f family) kill(patience time.Duration) bool {
-	for giveUp := time.Now().Add(patience); time.Now().Before(giveUp); time.Sleep(sweepInterval) {
+// kill sends KILL until the tree is gone, and reports whether that came in time.
+func (f processTree) kill(timeout time.Duration) bool {
+	for giveUp := time.Now().Add(timeout); time.Now().Before(giveUp); time.Sleep(exitPollInterval) {
 		f.signal(syscall.SIGKILL)
 		reap(func(int, syscall.WaitStatus) {})
-		if f.groupIsEmpty() && len(strays(f.leader)) == 0 {
+		if f.groupIsEmpty() && len(descendantsOutside(f.leader)) == 0 {
 			return true
 		}
 	}

@@ -17,46 +17,46 @@ import (
 	"github.com/holdfast-lock/holdfast/store"
 )
 
-// link is the driver on one connection. It never reconnects.
-type link struct {
+// connection is the driver on one socket. It never reconnects.
+type connection struct {
 	*zk.Conn
-	socket *greeted
-	dead   chan struct{} // closed when the driver has let go of the connection
-	die    func()
-	proof  proof
-	offset cachedOffset
+	socket   *handshakenConn
+	dead     chan struct{} // closed when the driver has let go of the socket
+	markDead func()
+	proof    proof
+	offset   cachedOffset
 
 	mu      sync.Mutex
 	watches map[string]map[*func()]struct{} // by path, while the server has the watch
 }
 
-// connect returns a link that is authenticated, and whose server has every write
-// that earlier links of the session sent or ever will deliver.
-func (b *backend) connect(ctx context.Context, address string, asked terms) (*link, error) {
+// connect returns a connection that is authenticated, and whose server has every write
+// that earlier connections of the session sent or ever will deliver.
+func (b *backend) connect(ctx context.Context, address string, asked sessionInfo) (*connection, error) {
 	timeout := openTimeout
 	if asked.SessionID != 0 {
-		timeout = 2 * silence(asked.timeout()) // the session's time is running
+		timeout = 2 * silenceLimit(asked.timeout()) // the session's time is running
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	sent := time.Now()
-	socket, err := greet(ctx, address, b.tls, asked)
+	socket, err := handshake(ctx, address, b.tls, asked)
 	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) {
 		return nil, fmt.Errorf("the server hung up, as it does without a quorum or beyond maxClientCnxns: %w", err)
 	} else if err != nil {
 		return nil, err
 	}
-	l := &link{socket: socket, dead: make(chan struct{}), watches: map[string]map[*func()]struct{}{}}
+	l := &connection{socket: socket, dead: make(chan struct{}), watches: map[string]map[*func()]struct{}{}}
 	l.proof.timeout, l.proof.heard = socket.granted.timeout(), sent
-	l.die = sync.OnceFunc(func() { close(l.dead) })
-	host := &oneHost{link: l}
+	l.markDead = sync.OnceFunc(func() { close(l.dead) })
+	host := &oneHost{connection: l}
 	l.Conn, _, err = zk.Connect([]string{address}, l.proof.timeout, zk.WithHostProvider(host), zk.WithDialer(host.dial),
 		zk.WithLogger(host), zk.WithLogInfo(false), zk.WithEventCallback(func(e zk.Event) { l.fire(e.Path) }))
 	if err != nil {
-		l.cut()
+		l.abort()
 		return nil, err
 	}
-	defer context.AfterFunc(ctx, l.cut)()
+	defer context.AfterFunc(ctx, l.abort)()
 	if b.digest != nil {
 		err = l.AddAuth("digest", b.digest)
 	}
@@ -70,17 +70,17 @@ func (b *backend) connect(ctx context.Context, address string, asked terms) (*li
 	return l, nil
 }
 
-// cut drops the connection, and leaves the session to the server.
-func (l *link) cut() { _ = l.socket.Close() }
+// abort drops the connection, and leaves the session to the server.
+func (l *connection) abort() { _ = l.socket.Close() }
 
-// discard is cut for a link that no session has taken.
-func (l *link) discard() {
-	l.cut()
+// discard is abort for a connection that no session has taken.
+func (l *connection) discard() {
+	l.abort()
 	<-l.dead
 	l.Close()
 }
 
-func (l *link) alive() bool {
+func (l *connection) alive() bool {
 	select {
 	case <-l.dead:
 		return false
@@ -102,8 +102,8 @@ const (
 )
 
 // classify marks the driver's error. One that leaves the outcome open ends the
-// link, so that whatever is read next comes after the request.
-func (l *link) classify(err error) error {
+// connection, so that whatever is read next comes after the request.
+func (l *connection) classify(err error) error {
 	switch {
 	case err == nil:
 		return nil
@@ -114,14 +114,14 @@ func (l *link) classify(err error) error {
 	case err.Error() == quotaExceeded:
 		return errors.New("zookeeper: the quota of the root is used up")
 	}
-	l.cut()
+	l.abort()
 	<-l.dead
 	return store.Unavailable(fmt.Errorf("zookeeper: %s: %w", l.socket.RemoteAddr(), err))
 }
 
 // watch calls fire at the next change of the node at path, or of its children.
 // Waiters share one watch, because the driver cannot remove one.
-func (l *link) watch(path string, children bool, fire func()) (stop func(), err error) {
+func (l *connection) watch(path string, children bool, fire func()) (stop func(), err error) {
 	l.mu.Lock()
 	waiters, set := l.watches[path]
 	if !set {
@@ -154,7 +154,7 @@ func (l *link) watch(path string, children bool, fire func()) (stop func(), err 
 	return stop, l.classify(err)
 }
 
-func (l *link) fire(path string) {
+func (l *connection) fire(path string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for fire := range l.watches[path] {
@@ -163,7 +163,7 @@ func (l *link) fire(path string) {
 	delete(l.watches, path)
 }
 
-func (l *link) fireAll() {
+func (l *connection) fireAll() {
 	l.mu.Lock()
 	paths := slices.Collect(maps.Keys(l.watches))
 	l.mu.Unlock()
@@ -172,11 +172,11 @@ func (l *link) fireAll() {
 	}
 }
 
-// oneHost gives the driver its connection once, and takes a second request for
-// one as the news that the link is dead.
+// oneHost gives the driver its socket once, and takes a second request for
+// one as the news that the connection is dead.
 type oneHost struct {
-	link  *link
-	asked int
+	connection *connection
+	asked      int
 }
 
 func (h *oneHost) Init([]string) error   { return nil }
@@ -186,7 +186,7 @@ func (h *oneHost) Printf(string, ...any) {}
 
 func (h *oneHost) Next() (server string, retryStart bool) {
 	if h.asked++; h.asked > 1 {
-		h.link.die()
+		h.connection.markDead()
 	}
 	return "", h.asked > 1
 }
@@ -195,5 +195,5 @@ func (h *oneHost) dial(string, string, time.Duration) (net.Conn, error) {
 	if h.asked > 1 {
 		return nil, net.ErrClosed
 	}
-	return h.link.socket, nil
+	return h.connection.socket, nil
 }

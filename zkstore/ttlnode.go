@@ -11,12 +11,13 @@ import (
 	"github.com/holdfast-lock/holdfast/store"
 )
 
-// A keeper is a TTL node with the sequence number of its claim, so it holds the
-// claim's place after a release or a crash. The server sweeps such nodes only
-// about once a minute; a contender removes one as soon as its time is up.
+// An ephemeral node would go with a release or a crash, before an AtLeast time is over. So the
+// grant adds a TTL node with the same sequence number, which holds the claim's place.
+// The server sweeps such nodes only about once a minute, so a contender removes one as soon
+// as its time is up.
 
 const (
-	// keepSlack lets one keeper cover the Renews and the Release of its grant,
+	// keepSlack lets one TTL node cover the Renews and the Release of its grant,
 	// which count from a moment later.
 	keepSlack = 100 * time.Millisecond
 	// longestKeep is the most that a TTL node can have.
@@ -26,7 +27,7 @@ const (
 var errNoTTLNodes = fmt.Errorf("%w: AtLeast needs TTL nodes: start ZooKeeper with extendedTypesEnabled=true", store.ErrUnsupported)
 
 // keep makes the claim's place outlast the session for d.
-func (t *ticket) keep(ctx context.Context, d time.Duration) error {
+func (t *ownNode) keep(ctx context.Context, d time.Duration) error {
 	now := time.Now()
 	if d == 0 || !t.keptUntil.Before(now.Add(d)) {
 		return nil
@@ -38,13 +39,13 @@ func (t *ticket) keep(ctx context.Context, d time.Duration) error {
 	if err != nil {
 		return err
 	}
-	l, err := t.link(ctx)
+	l, err := t.connection(ctx)
 	if err != nil {
 		return err
 	}
 	d = (d + keepSlack).Truncate(time.Millisecond)
-	record.Fence, t.unsure = t.fence, true
-	node := t.dir + "/" + t.layout.stem(t.claim, d) + t.path[len(t.path)-sequenceDigits:]
+	record.Fence, t.mayHaveOthers = t.fence, true
+	node := t.dir + "/" + t.layout.namePrefix(t.claim, d) + t.path[len(t.path)-sequenceDigits:]
 	_, err = l.CreateTTL(node, record.Bytes(), zk.FlagTTL, t.acl, d)
 	if errors.Is(err, zk.ErrNodeExists) { // an earlier attempt made it, and its time has begun
 		_, err = l.Set(node, record.Bytes(), -1)
@@ -70,18 +71,18 @@ func (s *session) now(ctx context.Context) (time.Time, error) {
 	}
 	var err error
 	if time.Since(read().seen) > time.Minute {
-		err = s.writes.Submit(ctx, &write{stamped: true})
+		err = s.writes.Submit(ctx, &write{wantsStat: true})
 	}
 	clock := read()
 	return time.UnixMilli(clock.millis).Add(time.Since(clock.seen)), err
 }
 
-// keeperTimer returns how long a keeper lasts.
-type keeperTimer func(ctx context.Context, l *link, node string, keep time.Duration) (time.Duration, error)
+// ttlNodeTimer returns how long a TTL node lasts.
+type ttlNodeTimer func(ctx context.Context, l *connection, node string, keep time.Duration) (time.Duration, error)
 
 // timeLeftToShow also serves a user who may only read. That one cannot learn the
 // leader's time, so this host's stands in.
-func (s *session) timeLeftToShow(ctx context.Context, l *link, node string, keep time.Duration) (time.Duration, error) {
+func (s *session) timeLeftToShow(ctx context.Context, l *connection, node string, keep time.Duration) (time.Duration, error) {
 	if left, err := s.timeLeft(ctx, l, node, keep); !errors.Is(err, zk.ErrNoAuth) {
 		return left, err
 	}
@@ -92,8 +93,8 @@ func (s *session) timeLeftToShow(ctx context.Context, l *link, node string, keep
 	return time.Until(time.UnixMilli(stat.Mtime).Add(keep)), nil
 }
 
-// timeLeft returns how long a keeper lasts, and removes it if that is no time.
-func (s *session) timeLeft(ctx context.Context, l *link, node string, keep time.Duration) (time.Duration, error) {
+// timeLeft returns how long a TTL node lasts, and removes it if that is no time.
+func (s *session) timeLeft(ctx context.Context, l *connection, node string, keep time.Duration) (time.Duration, error) {
 	exists, stat, err := l.Exists(node)
 	if err != nil || !exists {
 		return 0, l.classify(err)

@@ -18,9 +18,9 @@ func adoptOrphans() {
 
 func dieWithParent(attributes *syscall.SysProcAttr) { attributes.Pdeathsig = syscall.SIGKILL }
 
-// strays returns this process's descendants outside the given group. It spares
+// descendantsOutside returns this process's descendants outside the given group. It spares
 // children in this process's own group, which it inherited from a shell.
-func strays(group int) []int {
+func descendantsOutside(group int) []int {
 	processes, _ := procfs.AllProcs() // ownProgram has shown that /proc is there
 	children := map[int][]procfs.ProcStat{}
 	for _, process := range processes {

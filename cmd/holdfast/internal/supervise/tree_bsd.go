@@ -12,4 +12,4 @@ import (
 func ownProgram() (string, error)        { return os.Executable() }
 func adoptOrphans()                      {}
 func dieWithParent(*syscall.SysProcAttr) {}
-func strays(int) []int                   { return nil }
+func descendantsOutside(int) []int       { return nil }
