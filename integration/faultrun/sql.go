@@ -48,7 +48,7 @@ func (s *sqlServer) faults() []fault {
 		link("stall-network", s.proxy.Freeze), link("cut-network", s.proxy.Refuse),
 		link("move-address", func() { s.proxy.Move(s.primary.Addr) }),
 		freeze("freeze-standby", func() []*testserver.Process { return []*testserver.Process{s.standby.Process} }),
-		fault{name: "promote-standby", strike: s.promote, failover: true},
+		{name: "promote-standby", strike: s.promote, failover: true},
 	}
 }
 
