@@ -14,11 +14,13 @@ import (
 // soldOutOnTwoPrimaries returns the shop of a primary that still answers although its replica
 // has been promoted, the shop of that replica, and the order that has the only unit.
 func soldOutOnTwoPrimaries(t *testing.T, database string) (deposed, promoted *fixture, first sale.Order) {
-	group := testserver.Replicated(t, 1)
+	network := testserver.NewNetwork(t)
+	group := network.Replicated(1)
 	deposed = storedOn(t, group.Primary.Client(), database, sale.Spec{Stock: 1})
 	first = deposed.buy("first", 1, "")
 	group.Settle()
 	replica := group.Replicas[0]
+	network.Sever(testserver.Drop, []testserver.Machine{group.Primary}, []testserver.Machine{replica})
 	group.Promote(replica)
 	return deposed, deposed.through(replica.Client()), first
 }
