@@ -67,7 +67,7 @@ func FuzzScriptReplies(f *testing.F) {
 				reply[i] = n
 			}
 		}
-		result := redisio.Result{Reply: []any{int64(1), "mark", int64(-1), "", reply, ""}}
+		result := redisio.Result{Reply: []any{int64(1), "mark", int64(-1), "", reply}}
 		request := &Request{Buyer: "u", Quantity: 2, Items: []Line{{"a", 2}}}
 		p, err := newPurchase(h, request, nil)
 		require.NoError(t, err)

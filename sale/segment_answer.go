@@ -69,7 +69,6 @@ type answer struct {
 	head   Position // the log's last change, on which and on all before it the answer may rest
 	stored int64    // how much of the log the database is known to have
 	server string   // the id of the server on which the segment was last checked
-	logged any      // the entries that the script appended, for decodeTail
 	value  any
 	source source
 }
@@ -79,14 +78,14 @@ func answerOf(result redisio.Result) (a answer, err error) {
 	if err != nil {
 		return a, err
 	}
-	if len(reply) != 6 {
+	if len(reply) != 5 {
 		return a, unexpected(reply)
 	}
 	a.head.Index, _ = reply[0].(int64)
 	a.head.Mark, _ = reply[1].(string)
 	a.stored, _ = reply[2].(int64)
 	a.server, _ = reply[3].(string)
-	a.value, a.logged = reply[4], reply[5]
+	a.value = reply[4]
 	a.source = source{server: result.Epoch, sent: result.Sent}
 	return a, nil
 }

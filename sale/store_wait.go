@@ -13,8 +13,6 @@ import (
 // the entry that their answer rests on. A nil one is already over.
 type commitWait struct {
 	head Position
-	// logged is the entries that the script wrote, if they came with its answer.
-	logged logTail
 	// compare asks for the database to be read even if Redis says that it has the entry,
 	// since a Redis that has gone back in time says so too. Only the log's writer clears it.
 	compare bool
@@ -36,11 +34,7 @@ func (g *segment) awaitCommit(a answer, replicated bool) *commitWait {
 	if replicated || a.stored >= a.head.Index {
 		return nil
 	}
-	c := &commitWait{head: a.head}
-	if a.logged != "" {
-		c.logged, _ = g.decodeTail(a.logged) // failing that, the writer reads the log and finds the fault
-	}
-	return g.writer.enqueue(c)
+	return g.writer.enqueue(&commitWait{head: a.head})
 }
 
 // awaitComparison is awaitCommit that asks the database in any case, if the shop can.
@@ -48,11 +42,10 @@ func (g *segment) awaitComparison(head Position) *commitWait {
 	return g.writer.enqueue(&commitWait{head: head, compare: g.shop.hasDatabase()})
 }
 
-func finishAll(waits []*commitWait, err error) {
-	for _, c := range waits {
-		c.timer.Stop()
-		c.finish(err)
-	}
+// end is finish for anyone but the timer.
+func (c *commitWait) end(err error) {
+	c.timer.Stop()
+	c.finish(err)
 }
 
 func (c *commitWait) finish(err error) {

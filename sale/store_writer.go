@@ -22,12 +22,8 @@ import (
 // If the database has an entry that Redis lacks, Redis has gone back in time. Nobody
 // hears yes, and the sale is loaded from the database: see recover.go.
 
-const (
-	// commitSize is about how many events go into one commit.
-	commitSize = 2048
-	// reportEvery is how long Redis may go without hearing of commits that follow each other.
-	reportEvery = 25 * time.Millisecond
-)
+// commitSize is about how many events go into one commit.
+const commitSize = 2048
 
 // logWriter copies a segment's log to the database, for those who wait. This is group
 // commit: what is logged during one commit goes into the next. Any number of processes
@@ -68,7 +64,7 @@ func (w *logWriter) enqueue(c *commitWait) *commitWait {
 	defer w.mu.Unlock()
 	if !w.running {
 		if w.running = s.startTask(); !w.running {
-			finishAll([]*commitWait{c}, store.Unavailable(ErrClosed))
+			c.end(store.Unavailable(ErrClosed))
 			return c
 		}
 		go w.run()
@@ -77,24 +73,26 @@ func (w *logWriter) enqueue(c *commitWait) *commitWait {
 	return c
 }
 
-// dequeue adds the queued waits to those that are not over. With stopIfIdle, the goroutine
-// must end if that leaves none.
-func (w *logWriter) dequeue(stopIfIdle bool) (busy bool) {
+// dequeue adds the queued waits to those that are not over. If that leaves none, the goroutine must end.
+func (w *logWriter) dequeue() (busy bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.waiting, w.queued = slices.DeleteFunc(append(w.waiting, w.queued...), (*commitWait).finished), nil
-	w.running = len(w.waiting) > 0 || !stopIfIdle
+	w.running = len(w.waiting) > 0
 	return w.running
 }
 
 func (w *logWriter) run() {
 	s := w.segment.shop
 	defer s.tasks.Done()
-	for pause := time.Duration(0); w.dequeue(true); {
+	for pause := time.Duration(0); w.dequeue(); {
 		idle, err := w.step()
 		switch {
 		case err != nil:
-			finishAll(w.waiting, w.handleFailure(err))
+			err = w.handleFailure(err)
+			for _, c := range w.waiting {
+				c.end(err)
+			}
 			w.latest = nil
 		case idle:
 			pause = min(pause+time.Millisecond, 10*time.Millisecond)
@@ -110,7 +108,8 @@ func (w *logWriter) run() {
 //
 // A Redis that has gone back in time uses the same positions for other entries, so a
 // position alone could vouch for the wrong order. A wait succeeds only if the log has
-// both its entry and the database's latest, each with the right mark.
+// both its entry and the database's latest, each with the right mark. That takes two
+// steps: one commits, and the next reads the log again.
 func (w *logWriter) step() (idle bool, err error) {
 	g := w.segment
 	ctx, cancel := context.WithTimeout(g.shop.life, databaseWait)
@@ -127,9 +126,10 @@ func (w *logWriter) step() (idle bool, err error) {
 	for i, c := range w.waiting {
 		switch {
 		case !log.present[i]: // Redis has lost it, or it is too old to tell
-			finishAll(w.waiting[i:i+1], errAgain)
-		case c.head.Index <= log.unstored.after.Index && !c.compare:
-			w.succeed(c)
+			c.end(errAgain)
+		case c.head.Index <= log.stored.Index && !c.compare:
+			g.stalled.Store(false)
+			c.end(nil)
 		default:
 			unfinished++
 		}
@@ -140,44 +140,14 @@ func (w *logWriter) step() (idle bool, err error) {
 	if unfinished == 0 {
 		return false, nil
 	}
-	return false, w.commitInARow(ctx, log.unstored)
-}
-
-func (w *logWriter) succeed(c *commitWait) {
-	w.segment.stalled.Store(false)
-	c.timer.Stop()
-	c.finish(nil)
-}
-
-// commitInARow commits tail. In a crowd, the answers that came meanwhile have brought the
-// entries that follow it. Those are committed at once, since the database would stand idle
-// during a trip to Redis. The waits for the last commit are left to the next step.
-func (w *logWriter) commitInARow(ctx context.Context, tail logTail) error {
-	for start := time.Now(); ; {
-		stored, err := w.commit(ctx, tail)
-		if err != nil {
-			return err
-		}
-		// A comparison ends in the next step, which checks what the database said against Redis.
-		compared := false
-		for _, c := range w.waiting {
-			compared, c.compare = compared || c.compare, false
-		}
-		if !stored || compared || time.Since(start) > reportEvery {
-			return nil
-		}
-		w.dequeue(false)
-		next, complete := tailAfter(tail, w.waiting)
-		if !complete {
-			return nil
-		}
-		for _, c := range w.waiting {
-			if tail.has(c.head) {
-				w.succeed(c)
-			}
-		}
-		w.waiting, tail = slices.DeleteFunc(w.waiting, (*commitWait).finished), next
+	if err := w.commit(ctx, log); err != nil {
+		return false, err
 	}
+	// The next step checks what the database said against Redis, before it ends these waits.
+	for _, c := range w.waiting {
+		c.compare = false
+	}
+	return false, nil
 }
 
 // databaseError marks a failure of the database, as opposed to one of Redis.
@@ -186,13 +156,16 @@ type databaseError struct{ error }
 func (e databaseError) Unwrap() error { return e.error }
 
 // commit offers the database the entries, or with none only asks where it is.
-func (w *logWriter) commit(ctx context.Context, tail logTail) (stored bool, err error) {
+func (w *logWriter) commit(ctx context.Context, log logTail) error {
 	g := w.segment
-	commit := g.commitOf(tail)
+	commit := &Commit{
+		Sale: g.handle.info(), Epoch: g.epoch, Logs: []LogRange{{g.index, log.stored, log.end}},
+		Changes: log.changes, Taken: log.taken, Total: log.total,
+	}
 	w.asked = time.Now()
 	result, err := g.shop.database().Store(ctx, commit)
 	if err != nil {
-		return false, databaseError{err}
+		return databaseError{err}
 	}
 	if w.failing {
 		w.failing = false
@@ -201,14 +174,14 @@ func (w *logWriter) commit(ctx context.Context, tail logTail) (stored bool, err 
 	}
 	switch {
 	case result.Stored:
-		w.latest = &commit.Logs[0].To
-		return true, g.handle.park(ctx, refusedOrders(commit, result.Refused))
-	// The database has been at the tail's start, so it cannot be behind that unless it has lost something.
-	case result.Epoch != g.epoch || result.Log.Index <= tail.after.Index:
-		return false, errDiverged
+		w.latest = &log.end
+		return g.handle.park(ctx, refusedOrders(commit, result.Refused))
+	// Redis was read first, so the database cannot be behind it unless it has lost something.
+	case result.Epoch != g.epoch || result.Log.Index <= log.stored.Index:
+		return errDiverged
 	default: // another process has stored entries, which the next step looks for in this log
 		w.latest = &result.Log
-		return false, nil
+		return nil
 	}
 }
 

@@ -7,22 +7,11 @@
 local MARK_LENGTH, RING_SIZE = 8, 8192
 local DATABASE_GROUP = 'sql'
 
--- A tail is consecutive entries of the log, as the database is offered them: the position and
--- the mark of the entry before them, and then these five values for each.
-local function addToTail(tail, position, mark, taken, total, records)
-  local n = #tail
-  tail[n + 1], tail[n + 2], tail[n + 3], tail[n + 4], tail[n + 5] = position, mark, taken, total, records
-end
-
 -- appendToLog adds an entry with that many events, for everyone or for one group, and
 -- writes the segment's counters.
 local function appendToLog(segment, count, records, group)
   local taken = segment.held + segment.sold
   local position, moreTaken, moreTotal = int(segment.position + 1), int(taken - segment.loggedTaken), int(segment.addedToTotal)
-  if segment.stored and not group then
-    segment.logged = segment.logged or { int(segment.position), segment.mark }
-    addToTail(segment.logged, position, MARK, moreTaken, moreTotal, records)
-  end
   if segment.stored and segment.stored >= segment.lastChange then segment.unstoredSince = segment.now end
   segment.position, segment.mark, segment.loggedTaken, segment.addedToTotal = segment.position + 1, MARK, taken, 0
   if not group or group == DATABASE_GROUP then segment.lastChange = segment.position end
@@ -56,12 +45,12 @@ end
 -- replies with readSegment's word. What script returns is the answer. The caller must wait
 -- until the database has all that the answer rests on, so the reply is {the last change's
 -- position, its mark, the position that is stored or -1, the id of the server on which the
--- segment was last checked, the answer, the tail that script has logged or ''}.
+-- segment was last checked, the answer}.
 local function run(work, script)
   local segment, trouble = readSegment(EPOCH, work)
   if not segment then return trouble end
   local answer = script(segment)
   local position = math.max(segment.lastChange, segment.stored or 0)
   local mark = position == segment.position and segment.mark or markAt(position, segment.position)
-  return { position, mark, segment.stored or -1, segment.server, answer, segment.logged or '' }
+  return { position, mark, segment.stored or -1, segment.server, answer }
 end

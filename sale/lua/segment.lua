@@ -63,7 +63,6 @@ local function readSegment(wantedEpoch, work)
     round = tonumber(round), refusedOn = refusedOn, -- see buy.lua
 
     loggedTaken = held + sold, addedToTotal = 0,
-    logged = false, -- the entries that this script has written for the database, as a tail (see log.lua)
     records = {}, -- field, record, ...: to be stored in ORDERS and logged
     deadlines = {}, -- time, tokens, ...: holds that start or are extended
     buyerFields = {}, -- field, value, ...: to be stored in BUYERS

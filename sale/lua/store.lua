@@ -3,10 +3,11 @@
 -- ARGV: the position and the mark of the database's latest entry, or -1 and ''; about how
 --   many events to read; then position, mark, ... of the entries that callers wait for.
 -- Answer: 'diverged' if this log does not have the database's entry. Otherwise {for each
---   awaited entry, '1' if this log has it or else '0'; the tail that the database lacks}.
+--   awaited entry, '1' if this log has it or else '0'; the stored entry's mark; then for
+--   each entry read, its position, mark, what it adds to taken and to the total, and its records}.
 --
--- From segment.lua: STATE, EVENTS, FIRST_ARG, int, mapOf, evenIfFull
--- From log.lua: DATABASE_GROUP, addToTail, logEntry, markAt, run
+-- From segment.lua: STATE, EVENTS, FIRST_ARG, int, push, mapOf, evenIfFull
+-- From log.lua: DATABASE_GROUP, logEntry, markAt, run
 -- From trim.lua: trim
 local position, mark, most = tonumber(ARGV[FIRST_ARG]), ARGV[FIRST_ARG + 1], tonumber(ARGV[FIRST_ARG + 2])
 local FIRST_AWAITED = FIRST_ARG + 3
@@ -20,21 +21,20 @@ local function noteStored(segment)
   trim(segment)
 end
 
-local function readUnstored(segment, storedMark)
-  local tail = { int(segment.stored), storedMark }
+local function readUnstored(segment, answer)
   local from, size, page = segment.stored + 1, 0, 16
   while size < most and from <= segment.position do
     local entries = redis.call('XRANGE', EVENTS, int(from) .. '-0', '+', 'COUNT', page)
     for _, entry in ipairs(entries) do
       local fields = mapOf(entry[2])
       local forOthers = fields['for'] ~= '' and fields['for'] ~= DATABASE_GROUP
-      addToTail(tail, string.match(entry[1], '^%d+'), fields.mark or '', fields.taken or '0',
-        fields.total or '0', not forOthers and fields.records or '')
+      push(answer, string.match(entry[1], '^%d+'), fields.mark or '')
+      push(answer, fields.taken or '0', fields.total or '0')
+      push(answer, not forOthers and fields.records or '')
       size = size + math.max(1, tonumber(fields.n) or 0)
     end
     from = from + page
   end
-  return tail
 end
 
 local function store(segment)
@@ -49,7 +49,9 @@ local function store(segment)
     local found = awaited == segment.stored and storedMark or markAt(awaited, segment.position)
     present = present .. (found == ARGV[i + 1] and '1' or '0')
   end
-  return { present, readUnstored(segment, storedMark) }
+  local answer = { present, storedMark }
+  readUnstored(segment, answer)
+  return answer
 end
 
 return run('read', store)

@@ -1,7 +1,6 @@
 package engine_test
 
 import (
-	"context"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -90,40 +89,6 @@ func TestYesComesOnlyAfterTheCommit(t *testing.T) {
 		})
 		f.audited(0, 0, 60)
 	})
-}
-
-// A steady crowd in one process has its commits follow each other without a trip to Redis.
-func TestYesComesOnlyAfterTheCommitInASteadyCrowd(t *testing.T) {
-	t.Parallel()
-	const buyers, each = 16, 25
-	f := storedOn(t, testserver.Redis(t).Client(), testserver.SharedPostgres(t).NewDatabase(t), sale.Spec{Stock: buyers * each})
-	committed := &committedOrders{Archive: f.store}
-	f.Guard(committed)
-	together(buyers, func(i int) {
-		for range each {
-			order, err := f.try(fmt.Sprint(i), 1, "")
-			_, stored := committed.ids.Load(order.ID)
-			assert.True(t, stored, "%s: %v", order.ID, err)
-		}
-	})
-	require.Zero(t, f.status().Backlog, "Redis has heard of the last commit")
-	f.audited(0, 0, buyers*each)
-}
-
-// committedOrders notes the orders of each commit once that has succeeded.
-type committedOrders struct {
-	sale.Archive
-	ids sync.Map
-}
-
-func (c *committedOrders) Store(ctx context.Context, commit *sale.Commit) (sale.CommitResult, error) {
-	result, err := c.Archive.Store(ctx, commit)
-	for _, change := range commit.Changes {
-		if result.Stored && change.Order != nil {
-			c.ids.Store(change.Order.ID, nil)
-		}
-	}
-	return result, err
 }
 
 func TestRedisThatGoesBackUnnoticedSellsNoUnitTwice(t *testing.T) {
