@@ -65,8 +65,8 @@ func New(client redis.UniversalClient, options ...Option) *Shop {
 		onBatch = s.observer.Batch
 	}
 	s.redis = redisio.New(client, s.policy)
-	s.purchases.replicated = redisio.NewLane(s.redis, purchaseCodec{replicated: true}, true, onBatch)
-	s.purchases.direct = redisio.NewLane(s.redis, purchaseCodec{}, false, onBatch)
+	s.purchases.replicated = redisio.NewLane(s.redis, purchaseCodec{replicated: true}, true, onBatch).PreferFullBatches()
+	s.purchases.direct = redisio.NewLane(s.redis, purchaseCodec{}, false, onBatch).PreferFullBatches()
 	s.moves.replicated = redisio.NewLane(s.redis, moveCodec{replicated: true}, true, unobserved)
 	s.moves.direct = redisio.NewLane(s.redis, moveCodec{}, false, unobserved)
 	s.summaries = redisio.NewLane(s.redis, summaryCodec{}, false, unobserved)

@@ -36,6 +36,7 @@ type Lane[T Op] struct {
 	deployment *Deployment
 	codec      Codec[T]
 	durable    bool
+	batching   batch.Config
 	onBatch    func(size int)
 
 	batchers sync.Map   // by server
@@ -46,7 +47,15 @@ type Lane[T Op] struct {
 // NewLane returns a lane. If it is durable, each round trip waits for the
 // replicas. onBatch is told the number of operations in each.
 func NewLane[T Op](d *Deployment, codec Codec[T], durable bool, onBatch func(size int)) *Lane[T] {
-	return &Lane[T]{deployment: d, codec: codec, durable: durable, onBatch: onBatch}
+	return &Lane[T]{batching: batching, deployment: d, codec: codec, durable: durable, onBatch: onBatch}
+}
+
+// PreferFullBatches is for a script that costs much more to start than to give one more
+// operation. While a batch is in flight to a near server, only a full one then follows it.
+// Call it before the lane is used.
+func (l *Lane[T]) PreferFullBatches() *Lane[T] {
+	l.batching.Enough = l.batching.Size
+	return l
 }
 
 // Do returns nil once op has been decoded. Otherwise see [batch.Batcher.Do].
@@ -86,7 +95,7 @@ func (l *Lane[T]) batcherFor(s *server) *batch.Batcher[T] {
 		if l.closed {
 			return nil
 		}
-		batcher, _ = l.batchers.LoadOrStore(s, batch.New(batching, func(ctx context.Context, ops []T) {
+		batcher, _ = l.batchers.LoadOrStore(s, batch.New(l.batching, func(ctx context.Context, ops []T) {
 			l.onBatch(len(ops))
 			l.send(ctx, s, byRoute(ops))
 		}))
