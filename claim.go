@@ -35,7 +35,7 @@ const (
 type claim struct {
 	store.Claim
 	client *Client
-	terms  terms
+	terms  *terms
 	access piggyback.Access // or nil
 	// wakeup is made when it is first needed, which for a free name is never.
 	wakeup     chan struct{}
@@ -53,7 +53,7 @@ type claim struct {
 }
 
 // newClaim needs c.mu.
-func (c *Client) newClaim(name string, terms terms, queue bool) *claim {
+func (c *Client) newClaim(name string, terms *terms, queue bool) *claim {
 	c.claims++
 	cl := &claim{client: c, terms: terms, access: c.newAccess(name, terms), Claim: store.Claim{
 		Name: name, ID: c.newID(), Queue: queue,

@@ -41,8 +41,9 @@ type Client struct {
 
 	// lastDoubt is when the latest of doubts was raised, for readers without mu.
 	lastDoubt atomic.Int64
-	closedAt  atomic.Int64 // when Close started; written under mu
-	waiting   atomic.Int64 // calls that have had to wait
+	closedAt  atomic.Int64          // when Close started; written under mu
+	waiting   atomic.Int64          // calls that have had to wait
+	lastTerms atomic.Pointer[terms] // see share
 	// accessFactory is for the exclusive claims whose terms have none.
 	accessFactory atomic.Pointer[piggyback.Factory]
 
@@ -50,7 +51,7 @@ type Client struct {
 	// It is never held across a call to the store, the observer or the logger.
 	mu        sync.Mutex
 	lastID    uint64
-	queues    map[queueKey]*queue
+	queues    queues
 	watchdog  watchdog
 	doubts    []pastDoubt    // oldest first
 	claims    int            // those that may still be in the store
@@ -65,7 +66,7 @@ type Client struct {
 func New(s store.Store, options ...Option) *Client {
 	c := &Client{
 		logger: slog.Default(), pid: os.Getpid(), origin: time.Now().Add(-maxLease),
-		queues: map[queueKey]*queue{}, longWaits: map[string]int{},
+		queues: queues{}, longWaits: map[string]int{},
 	}
 	c.watchdog.client = c
 	c.host, _ = os.Hostname() // only shown to people

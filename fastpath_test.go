@@ -41,7 +41,7 @@ func fastPaths(tb testing.TB) map[string]func() {
 }
 
 func TestFastPathAllocations(t *testing.T) {
-	most := map[string]float64{"Lock": 6, "TryLock": 3, "Do": 9}
+	most := map[string]float64{"Lock": 5, "TryLock": 3, "Do": 8}
 	for name, call := range fastPaths(t) {
 		require.LessOrEqual(t, testing.AllocsPerRun(1000, call), most[name], name)
 	}

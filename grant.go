@@ -49,9 +49,9 @@ type grant struct {
 	due          instant // when the watchdog next advances it
 	position     int     // in the watchdog
 	renewAt      instant
-	failedRenews int
 	renewErr     error // the latest failure since the last success
 	lost         error // why the grant is no longer trusted
+	failedRenews int32
 	renewQueued  bool
 	retired      bool // its release has begun
 }

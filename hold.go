@@ -19,9 +19,9 @@ type hold struct {
 	// slot lets the holds that are nested in this one run one at a time: each takes its token.
 	slot    chan struct{}
 	hasSlot bool
-	// nested counts the holds that re-entered this one and have not left.
-	nested  int32
 	dropped bool
+	// nested counts the holds that re-entered this one and have not left.
+	nested int32
 	// leaseStorage is the state of the lease whose first hold this is. Keeping it
 	// here saves an allocation.
 	leaseStorage leaseState
@@ -130,7 +130,7 @@ func (r *request) join(outer *hold) (*hold, error) {
 }
 
 // fitWithin returns why outer's grant cannot give what t asks for.
-func (t terms) fitWithin(outer *hold) error {
+func (t *terms) fitWithin(outer *hold) error {
 	held := outer.grant.terms
 	switch {
 	case t.limit < outer.limit:

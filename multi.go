@@ -115,10 +115,10 @@ func (r *request) acquireAny(names []string) (*hold, error) {
 }
 
 // contended reports whether goroutines of this client already queue for the name.
-func (c *Client) contended(name string, terms terms) bool {
+func (c *Client) contended(name string, terms *terms) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.queues[queueKey{name, terms}] != nil
+	return c.queues.find(name, terms) != nil
 }
 
 // moreTelling picks between two refusals: "busy" is true of a set of names only

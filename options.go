@@ -45,8 +45,20 @@ type terms struct {
 
 // passable reports whether a grant may go from one goroutine to the next
 // without the store, which could not enforce anything counted from the grant.
-func (t terms) passable() bool {
+func (t *terms) passable() bool {
 	return t.limit == 1 && t.atMost == 0 && t.atLeast == 0 && !t.strict
+}
+
+// share returns a pointer to t, which must not be changed. Most calls have the terms
+// of the last one, and a copy in each claim and queue would be an eighth of their memory.
+func (c *Client) share(t terms) *terms {
+	shared := c.lastTerms.Load()
+	if shared == nil || *shared != t {
+		shared = new(terms)
+		*shared = t
+		c.lastTerms.Store(shared)
+	}
+	return shared
 }
 
 func (s settings) with(options []Option) (settings, error) {

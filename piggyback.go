@@ -34,7 +34,7 @@ func init() {
 }
 
 // newAccess returns nil if a claim with these terms has none.
-func (c *Client) newAccess(name string, terms terms) piggyback.Access {
+func (c *Client) newAccess(name string, terms *terms) piggyback.Access {
 	factory := terms.accessFactory
 	if factory == nil && terms.limit == 1 {
 		factory = c.accessFactory.Load()

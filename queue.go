@@ -10,9 +10,33 @@ import (
 // while other clients wait. The grant's spare fences bound how often.
 const turnLength = 5 * time.Millisecond
 
-type queueKey struct {
-	name  string
-	terms terms
+// queues has a list of queues for each name, one for each of the terms in use. With the
+// terms in the key, hashing it would be a tenth of what a lock costs the client.
+type queues map[string]*queue
+
+func (all queues) find(name string, terms *terms) *queue {
+	q := all[name]
+	for q != nil && *q.terms != *terms {
+		q = q.sibling
+	}
+	return q
+}
+
+func (all queues) add(q *queue) { q.sibling, all[q.name] = all[q.name], q }
+
+func (all queues) remove(q *queue) {
+	first := all[q.name]
+	for link := &first; *link != nil; link = &(*link).sibling {
+		if *link == q {
+			*link = q.sibling
+			break
+		}
+	}
+	if first == nil {
+		delete(all, q.name)
+	} else {
+		all[q.name] = first
+	}
 }
 
 // queue is the goroutines of one client that wait for a name with equal terms.
@@ -22,9 +46,12 @@ type queueKey struct {
 // a turn the first of them asks the store, with the queue's claim. The claim belongs to the
 // queue, so a waiter that gives up does not cost the others their place in line.
 type queue struct {
-	client *Client
-	queueKey
+	client     *Client
+	name       string
+	terms      *terms
+	sibling    *queue // the next for this name
 	head, tail *waiter
+	first      waiter // room for the usual single one
 
 	turn      *grant
 	turnEnds  instant
@@ -43,10 +70,10 @@ type waiter struct {
 }
 
 func (r *request) acquireInTurn(name string) (*hold, error) {
-	c, w := r.client, &waiter{race: r.race}
+	c := r.client
 	c.mu.Lock()
-	q := c.queueFor(queueKey{name, r.terms})
-	q.push(w)
+	q, w := c.enqueue(name, r.terms)
+	w.race = r.race
 	q.advance()
 	if q.requester != w {
 		w.ready = make(chan struct{}, 1)
@@ -81,13 +108,17 @@ func (r *request) acquireInTurn(name string) (*hold, error) {
 	return r.asTry().acquire(name)
 }
 
-func (c *Client) queueFor(key queueKey) *queue {
-	q := c.queues[key]
-	if q == nil {
-		q = &queue{client: c, queueKey: key}
-		c.queues[key] = q
+// enqueue adds a waiter to the queue for name, which it makes if there is none.
+func (c *Client) enqueue(name string, terms *terms) (q *queue, w *waiter) {
+	if q = c.queues.find(name, terms); q == nil {
+		q = &queue{client: c, name: name, terms: terms}
+		c.queues.add(q)
+		w = &q.first
+	} else {
+		w = new(waiter)
 	}
-	return q
+	q.push(w)
+	return q, w
 }
 
 // advance restores the rule that a queue with waiters has a turn or a requester,
@@ -95,7 +126,7 @@ func (c *Client) queueFor(key queueKey) *queue {
 func (q *queue) advance() {
 	if q.head == nil {
 		if q.turn == nil {
-			delete(q.client.queues, q.queueKey)
+			q.client.queues.remove(q)
 		}
 		return
 	}
@@ -178,7 +209,7 @@ func (q *queue) released(g *grant) {
 		return
 	}
 	// A store that cannot push would leave the next local waiter asleep.
-	if current := q.client.queues[q.queueKey]; current != nil && current.claim != nil {
+	if current := q.client.queues.find(q.name, q.terms); current != nil && current.claim != nil {
 		current.claim.Wake()
 	}
 }

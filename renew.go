@@ -76,7 +76,7 @@ func (g *grant) renewed(started instant, state store.State, err error) (failures
 			err = noAnswer(g.renewErr)
 		}
 		g.failedRenews++
-		g.renewErr, failures = err, g.failedRenews
+		g.renewErr, failures = err, int(g.failedRenews)
 		g.renewAt = min(g.renewAt, now.add(g.retryPause(now)))
 	}
 	g.schedule()
@@ -86,9 +86,9 @@ func (g *grant) renewed(started instant, state store.State, err error) (failures
 // retryPause is the time from a renewal that did not help to the next.
 func (g *grant) retryPause(now instant) time.Duration {
 	if g.doubted() {
-		return min(backoff(g.failedRenews+1), hurriedPause(g.until().sub(now)))
+		return min(backoff(int(g.failedRenews)+1), hurriedPause(g.until().sub(now)))
 	}
-	return max(backoff(g.failedRenews), g.ttl/100)
+	return max(backoff(int(g.failedRenews)), g.ttl/100)
 }
 
 // hurriedPause leaves room for several more renewals in the time that is left.

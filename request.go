@@ -42,7 +42,7 @@ func (c call) firstName() string {
 type request struct {
 	client   *Client
 	ctx      context.Context
-	terms    terms
+	terms    *terms
 	try      bool
 	deadline instant    // zero: until ctx ends
 	race     *race      // set while LockAny waits for several names
@@ -84,20 +84,20 @@ func (c *Client) lease(ctx context.Context, call call, options []Option) (*Lease
 
 func (c *Client) newRequest(ctx context.Context, call call, options []Option) (request, error) {
 	if err := c.check(ctx); err != nil {
-		return request{}, err
+		return request{terms: new(terms)}, err
 	}
 	settings, err := c.defaults.with(options)
-	r := request{
-		client: c, ctx: ctx, terms: settings.terms, try: call.try || settings.wait == 0,
-		from: call.from, reenter: settings.reenter, warnAfter: settings.warnAfter,
-	}
-	if r.from != nil {
+	if call.from != nil {
 		// The lock may be handed off again, which needs StrictOrder.
-		r.terms.limit, r.terms.strict = 1, true
+		settings.limit, settings.strict = 1, true
 	}
 	if call.accessFactory != nil {
 		// Two holders that each read and then write would lose an update.
-		r.terms.limit, r.terms.accessFactory = 1, call.accessFactory
+		settings.limit, settings.accessFactory = 1, call.accessFactory
+	}
+	r := request{
+		client: c, ctx: ctx, terms: c.share(settings.terms), try: call.try || settings.wait == 0,
+		from: call.from, reenter: settings.reenter, warnAfter: settings.warnAfter,
 	}
 	if !r.try && settings.wait > 0 {
 		r.deadline = c.now().add(min(settings.wait, maxLease))

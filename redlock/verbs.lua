@@ -17,11 +17,11 @@ local function newRedlockVerbs(usual, name, batch)
   end
 
   local function isExclusive(record)
-    return termsOf(record) == '1'
+    return name.termsOf(record) == '1'
   end
 
   local function markOf(record)
-    local limit, _, channel = termsOf(record)
+    local limit, _, channel = name.termsOf(record)
     return channel ~= '' and (limit == '1' and 'n' or 'r') .. channel
   end
 

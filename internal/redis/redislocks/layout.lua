@@ -30,12 +30,6 @@ local GRANTED, BUSY, GONE, FAILED, FOREIGN, PAUSED, NEEDS_LINE = 1, 2, 3, 4, 5, 
 local call, tryCall = redis.call, redis.pcall
 local sub, find, match, format = string.sub, string.find, string.match, string.format
 
--- Returns the limit, ttl and channel in a record or a lock key's value, as text, or
--- nothing if it is foreign.
-local function termsOf(record)
-  return string.match(record, '^%x?|(%d+)|(%d+)|(%x*)|%d+|', ID_LENGTH + 1)
-end
-
 -- Writes a large whole number. Lua would round it to 14 digits, '%.0f' is slow,
 -- and '%d' may have 32 bits.
 local function digits(number)

@@ -1,12 +1,18 @@
 -- Reads and changes one name at a time: its holders and its line. Needs layout.lua.
---
+
+-- Returns the limit, ttl and channel in a record or a lock key's value, as text, or
+-- nothing if it is foreign.
+local function termsOf(record)
+  return match(record, '^%x?|(%d+)|(%d+)|(%x*)|%d+|', ID_LENGTH + 1)
+end
+
 -- now is the server's time in ms. backup is from backup.lua, or false. Call open,
 -- then any of the other functions, then close.
 local function newName(now, backup)
   local WRONG_TYPE = '~wrong type'
   -- lock and line are the keys. One may be nil, if the script has not declared it.
   -- value is the lock key's, or false if the name is free.
-  local name = { lock = nil, line = nil, value = false }
+  local name = { lock = nil, line = nil, value = false, termsOf = termsOf }
   local lock, line
   -- A script that touches a key after deleting it aborts during a slot migration.
   -- So a lock key that is no longer held is only vacated, and close deletes it.

@@ -1,4 +1,4 @@
--- What each operation does to the name that is open. Needs layout.lua.
+-- What each operation does to the name that is open. Needs layout.lua and name.lua.
 --
 -- name is from name.lua, and batch from contended.lua. A verb gets the claim's id and
 -- record, and its run's two numbers. It returns a status and two more values, as
