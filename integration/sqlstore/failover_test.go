@@ -198,3 +198,23 @@ func TestLocksAndTransactionsWorkWhenStatementsAreLogged(t *testing.T) {
 		return err
 	}))
 }
+
+// A dump that is loaded into a running server sets the counter back, and fails no statement.
+func TestFencesRiseAfterADumpIsRestoredUnnoticed(t *testing.T) {
+	t.Parallel()
+	url := testserver.SharedMariaDB(t).NewDatabase(t)
+	s, last := bare(t, url), store.State{}
+	cycle := func() {
+		c := newClaim("x", 1, true)
+		state := acquire(t, s, c)
+		require.Greater(t, state.Fence, last.Fence)
+		last = state
+		require.NoError(t, s.Release(t.Context(), c, 0))
+	}
+	cycle()
+	dumped := last.Fence/store.FenceBlock + 1
+	cycle()
+	exec(t, testserver.OpenSQL(t, url), "ALTER TABLE holdfast_locks AUTO_INCREMENT = "+strconv.FormatInt(dumped, 10))
+	time.Sleep(250 * time.Millisecond) // the least that a restore is assumed to take
+	cycle()
+}
