@@ -12,14 +12,13 @@ import (
 type sqlServer struct {
 	url     string
 	primary *testserver.SQLServer
-	standby *testserver.SQLServer
+	standby *testserver.SQLServer // nil until a fault needs one
 	proxy   *faultproxy.Proxy
 }
 
 func newSQLServer(t testserver.TB, primary *testserver.SQLServer) deployment {
 	s := &sqlServer{primary: primary, proxy: faultproxy.Start(t, primary.Addr)}
 	s.url = strings.Replace(primary.NewDatabase(t), primary.Addr, s.proxy.Addr, 1)
-	s.standby = primary.NewStandby()
 	return s
 }
 
@@ -47,22 +46,33 @@ func (s *sqlServer) faults() []fault {
 		crash("kill-server", primary), freeze("freeze-server", primary),
 		link("stall-network", s.proxy.Freeze), link("cut-network", s.proxy.Refuse),
 		link("move-address", func() { s.proxy.Move(s.primary.Addr) }),
-		freeze("freeze-standby", func() []*testserver.Process { return []*testserver.Process{s.standby.Process} }),
+		freeze("freeze-standby", func() []*testserver.Process { return []*testserver.Process{s.readyStandby().Process} }),
 		{name: "promote-standby", strike: s.promote, failover: true},
 	}
 }
 
+// readyStandby returns one that has caught up, so that a fault does not include recovery from the last.
+func (s *sqlServer) readyStandby() *testserver.SQLServer {
+	if s.standby == nil {
+		s.standby = s.primary.NewStandby()
+	}
+	s.primary.AwaitStandby(s.standby)
+	return s.standby
+}
+
 // promote loses no commit that a client has heard of, as with a synchronous standby.
 func (s *sqlServer) promote(*rand.Rand) (heal func()) {
-	s.primary.AwaitStandby(s.standby) // so that the outage does not include its catching up on an earlier fault
+	standby := s.readyStandby()
 	s.proxy.Freeze()
-	s.primary.AwaitStandby(s.standby)
-	s.proxy.Move(s.standby.Addr)
-	s.primary.Kill()
-	s.primary = s.standby
+	s.primary.AwaitStandby(standby)
+	s.proxy.Move(standby.Addr)
+	old := s.primary
+	s.primary, s.standby = standby, nil
 	s.primary.Promote()
 	s.proxy.Heal()
-	return func() { s.standby = s.primary.NewStandby() }
+	// Clients cannot reach it any more. Killed at once, PostgreSQL might accept one last connection
+	// through the frozen proxy, and wait a minute for it before exiting.
+	return old.Kill
 }
 
 // sqliteFile has no server, so only its clients suffer.
