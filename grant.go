@@ -17,6 +17,10 @@ import (
 // holds end before that, and never pay for it.
 const confirmDelay = 20 * time.Millisecond
 
+// horizonRenewal is the longest that a grant with a horizon goes unrenewed. A brief
+// stall would lose it, and only a renewal can free it from the horizon.
+const horizonRenewal = 10 * time.Second
+
 // grant is a claim that holds its name, and what keeps it so. It has no goroutine.
 // client.mu guards it.
 type grant struct {
@@ -78,6 +82,9 @@ func (cl *claim) start(state store.State) *grant {
 func (g *grant) trust(state store.State) {
 	g.since, g.ttl = g.client.instantOf(state.Since), state.TTL
 	g.renewAt, g.renewErr = g.since.add(g.ttl/3), nil
+	if state.Horizon != nil {
+		g.renewAt = min(g.renewAt, g.since.add(horizonRenewal))
+	}
 	if g.since > g.doubt.raised {
 		g.doubt, g.failedRenews = doubt{}, 0
 	}

@@ -105,3 +105,18 @@ func TestABackupToolChangesNoTrust(t *testing.T) {
 		})
 	}
 }
+
+func TestALongLeaseRegainsFullTrustSoonAfterTheReplicaIsBack(t *testing.T) {
+	play(t, managed, func(s scenario) {
+		c := s.client()
+		require.Equal(s, trust.Full, s.trustOf(c))
+		var thaw func()
+		s.change(func() { thaw = s.freeze(s.second) })
+		held, err := c.TryLock(context.Background(), "0", holdfast.TTL(time.Hour))
+		require.NoError(s, err)
+		require.Less(s, time.Until(held.Until()), trust.DefaultGrace)
+		s.change(thaw)
+		time.Sleep(11 * time.Second)
+		require.Greater(s, time.Until(held.Until()), time.Hour/2)
+	})
+}

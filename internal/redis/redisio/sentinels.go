@@ -97,8 +97,9 @@ func (g *sentinels) poll() (sentinelReport, error) {
 		voters[answer.id] = true
 		p.ask(answer.others)
 		g.size, best.replicas = max(g.size, len(answer.others)+1, len(voters)), max(best.replicas, answer.replicas)
-		agreed := append(byAddress[answer.address], answer)
-		if byAddress[answer.address] = agreed; len(agreed) >= len(byAddress[best.address]) {
+		byAddress[answer.address] = append(byAddress[answer.address], answer)
+		agreed := byAddress[answer.address]
+		if len(agreed) >= len(byAddress[best.address]) {
 			best.address, best.runID, best.configEpoch = answer.address, "", 0
 			for _, same := range agreed {
 				// One that has missed a failover and its reversal still has the old number. But
