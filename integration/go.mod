@@ -5,12 +5,12 @@ go 1.26.0
 require (
 	github.com/alicebob/miniredis/v2 v2.40.0
 	github.com/anishathalye/porcupine v1.3.1
-	github.com/holdfast-lock/holdfast v0.0.0-20270102185903-44b3097a4165
-	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270102185910-4abd39424542
-	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270102185911-81c36d341b26
-	github.com/holdfast-lock/holdfast/otelholdfast v0.0.0-20270102185910-4abd39424542
-	github.com/holdfast-lock/holdfast/sale/salehttp v0.0.0-20270102185910-4abd39424542
-	github.com/holdfast-lock/holdfast/storeurl v0.0.0-20270102185912-b1648bbf0dc0
+	github.com/holdfast-lock/holdfast v0.0.0-20270102203902-abce96eb40bd
+	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270103004211-44873f7f9b0d
+	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270103004213-a6cac89f4a0b
+	github.com/holdfast-lock/holdfast/otelholdfast v0.0.0-20270103004211-44873f7f9b0d
+	github.com/holdfast-lock/holdfast/sale/salehttp v0.0.0-20270103004211-44873f7f9b0d
+	github.com/holdfast-lock/holdfast/storeurl v0.0.0-20270103004214-a315bbabc04b
 	github.com/prometheus/procfs v0.23.0
 	github.com/redis/go-redis/v9 v9.24.0
 	github.com/spf13/cobra v1.10.2
