@@ -7,13 +7,13 @@ require (
 	github.com/dustin/go-humanize v1.1.0
 	github.com/go-redsync/redsync/v4 v4.18.1
 	github.com/go-zookeeper/zk v1.0.4
-	github.com/holdfast-lock/holdfast v0.0.0-20270102185903-44b3097a4165
-	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270102185910-4abd39424542
-	github.com/holdfast-lock/holdfast/integration v0.0.0-20270102185914-4a36e82621c2
-	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270102185911-81c36d341b26
-	github.com/holdfast-lock/holdfast/otelholdfast v0.0.0-20270102185910-4abd39424542
-	github.com/holdfast-lock/holdfast/sale/salehttp v0.0.0-20270102185910-4abd39424542
-	github.com/holdfast-lock/holdfast/storeurl v0.0.0-20270102185912-b1648bbf0dc0
+	github.com/holdfast-lock/holdfast v0.0.0-20270102203902-abce96eb40bd
+	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270103004211-44873f7f9b0d
+	github.com/holdfast-lock/holdfast/integration v0.0.0-20270103004216-cff7a0f60644
+	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270103004213-a6cac89f4a0b
+	github.com/holdfast-lock/holdfast/otelholdfast v0.0.0-20270103004211-44873f7f9b0d
+	github.com/holdfast-lock/holdfast/sale/salehttp v0.0.0-20270103004211-44873f7f9b0d
+	github.com/holdfast-lock/holdfast/storeurl v0.0.0-20270103004214-a315bbabc04b
 	github.com/redis/go-redis/v9 v9.24.0
 	github.com/redis/rueidis v1.0.80
 	github.com/stretchr/testify v1.12.1
