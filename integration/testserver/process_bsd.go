@@ -12,3 +12,6 @@ func dieWithParent(*syscall.SysProcAttr) {}
 
 // signalChildren does nothing: there is no /proc to find them in.
 func signalChildren(*os.Process, syscall.Signal) {}
+
+// holdOffForks does nothing: net.Listen may take syscall.ForkLock itself here, and would deadlock.
+func holdOffForks() (resume func()) { return func() {} }

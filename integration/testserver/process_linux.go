@@ -19,3 +19,9 @@ func signalChildren(server *os.Process, s syscall.Signal) {
 		}
 	}
 }
+
+// holdOffForks keeps this process from starting another until resume is called.
+func holdOffForks() (resume func()) {
+	syscall.ForkLock.RLock()
+	return syscall.ForkLock.RUnlock
+}
