@@ -107,4 +107,3 @@ func TestWritesGoOnWhileAReplicaIsGone(t *testing.T) {
 		}
 	}
 }
-

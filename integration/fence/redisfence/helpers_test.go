@@ -21,8 +21,8 @@ import (
 
 var errRefused = errors.New("refused by the function")
 
-func newClient(t *testing.T, s store.Store, options ...holdfast.Option) *holdfast.Client {
-	locks := holdfast.New(s, append(options, holdfast.Logger(slog.New(slog.DiscardHandler)))...)
+func newClient(t *testing.T, s store.Store) *holdfast.Client {
+	locks := holdfast.New(s, holdfast.Logger(slog.New(slog.DiscardHandler)))
 	t.Cleanup(func() { _ = locks.Close() }) // a test may have left its server down
 	return locks
 }
