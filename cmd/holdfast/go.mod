@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/holdfast-lock/holdfast v0.0.0-20270102203902-abce96eb40bd
-	github.com/holdfast-lock/holdfast/integration v0.0.0-20270103004216-cff7a0f60644
+	github.com/holdfast-lock/holdfast/integration v0.0.0-20270103014500-44b2ab8b2ecc
 	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270103004213-a6cac89f4a0b
 	github.com/holdfast-lock/holdfast/otelholdfast v0.0.0-20270103004211-44873f7f9b0d
 	github.com/holdfast-lock/holdfast/sale/salehttp v0.0.0-20270103004211-44873f7f9b0d
