@@ -30,11 +30,14 @@ func (s *session) manyHeld(server *testserver.RedisServer) {
 	const locks, ttl = 100_000, 6 * time.Second
 	client, names := s.redisClient(server, holdfast.TTL(ttl)), numbered("held-", locks)
 	contexts := make(chan context.Context, locks)
+	// A lease that nothing refers to is logged as a leak, so these are kept until Close.
+	leases := make(chan *holdfast.Lease, locks)
 	memory, goroutines := memoryInUse(), runtime.NumGoroutine()
 	s.inParallel(names, func(name string) error {
 		lease, err := client.Lock(s.ctx, name)
 		if err == nil {
 			contexts <- lease.Context()
+			leases <- lease
 		}
 		return err
 	})
@@ -68,6 +71,7 @@ func (s *session) manyHeld(server *testserver.RedisServer) {
 	}
 	s.printFigure("List of those", fmt.Sprintf("%d in %s; no command held the server for over %s", listed, short(took), short(longest)))
 	s.check(client.Close())
+	runtime.KeepAlive(leases)
 }
 
 func (s *session) idleWaiters(server *testserver.RedisServer, distinct int) {
