@@ -142,7 +142,7 @@ func (a *address) findSentinelsEarly() {
 	}
 }
 
-// askSentinels finds them first, unless one answered the last time.
+// askSentinels finds them first, unless one answered the last time or was just heard.
 func (a *address) askSentinels(ctx context.Context) (sentinelReport, error) {
 	if group := a.sentinels.Load(); group == nil || !group.answering.Load() {
 		if _, err := share(ctx, a.deployment, "find Sentinels", a.findSentinel); err != nil {
@@ -193,5 +193,9 @@ func (a *address) addSentinel(sentinel, name string) {
 		login.options.Dialer = nil // it would lead to the primary
 	}
 	a.sentinels.CompareAndSwap(nil, newSentinels(a.deployment, name, login, nil))
-	a.sentinels.Load().poolOf(sentinel)
+	group := a.sentinels.Load()
+	group.poolOf(sentinel)
+	// The caller may have left by now, and the next would wait for another announcement.
+	// So a Sentinel that was just heard counts as answering, until a poll shows otherwise.
+	group.answering.Store(true)
 }

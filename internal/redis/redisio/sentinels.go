@@ -24,7 +24,7 @@ type sentinels struct {
 	deployment *Deployment
 	name       string
 	login      endpoint
-	// answering is set if any answered the last poll.
+	// answering is set if any answered the last poll, or has been heard since.
 	answering atomic.Bool
 	// size is the most Sentinels that any has known of. One that has just been
 	// reset knows no others, and must not be a majority by itself.
