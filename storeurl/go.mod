@@ -3,8 +3,8 @@ module github.com/holdfast-lock/holdfast/storeurl
 go 1.26.0
 
 require (
-	github.com/holdfast-lock/holdfast v0.0.0-20270102203902-abce96eb40bd
-	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270103004213-a6cac89f4a0b
+	github.com/holdfast-lock/holdfast v0.0.0-20270103031303-20615967f483
+	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270103031315-b2037c864cbb
 )
 
 require (
@@ -19,7 +19,7 @@ require (
 	github.com/golang/protobuf v1.5.4 // indirect
 	github.com/google/uuid v1.6.0 // indirect
 	github.com/grpc-ecosystem/grpc-gateway/v2 v2.29.0 // indirect
-	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270103004211-44873f7f9b0d // indirect
+	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270103031314-a5b8209c8f34 // indirect
 	github.com/jackc/pgpassfile v1.0.0 // indirect
 	github.com/jackc/pgservicefile v0.0.0-20240606120523-5a60cdf6a761 // indirect
 	github.com/jackc/pgx/v5 v5.13.0 // indirect
