@@ -7,13 +7,13 @@ require (
 	github.com/dustin/go-humanize v1.1.0
 	github.com/go-redsync/redsync/v4 v4.18.1
 	github.com/go-zookeeper/zk v1.0.4
-	github.com/holdfast-lock/holdfast v0.0.0-20270102203902-abce96eb40bd
-	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270103004211-44873f7f9b0d
-	github.com/holdfast-lock/holdfast/integration v0.0.0-20270103014500-44b2ab8b2ecc
-	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270103004213-a6cac89f4a0b
-	github.com/holdfast-lock/holdfast/otelholdfast v0.0.0-20270103004211-44873f7f9b0d
-	github.com/holdfast-lock/holdfast/sale/salehttp v0.0.0-20270103004211-44873f7f9b0d
-	github.com/holdfast-lock/holdfast/storeurl v0.0.0-20270103004214-a315bbabc04b
+	github.com/holdfast-lock/holdfast v0.0.0-20270103031303-20615967f483
+	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270103031314-a5b8209c8f34
+	github.com/holdfast-lock/holdfast/integration v0.0.0-20270103031318-b7cf7a88c4b4
+	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270103031315-b2037c864cbb
+	github.com/holdfast-lock/holdfast/otelholdfast v0.0.0-20270103031314-a5b8209c8f34
+	github.com/holdfast-lock/holdfast/sale/salehttp v0.0.0-20270103031314-a5b8209c8f34
+	github.com/holdfast-lock/holdfast/storeurl v0.0.0-20270103031316-3564f7e03e40
 	github.com/redis/go-redis/v9 v9.24.0
 	github.com/redis/rueidis v1.0.80
 	github.com/stretchr/testify v1.12.1
