@@ -103,9 +103,14 @@ func (g *handshakenConn) exchange(asked sessionInfo) error {
 
 func (g *handshakenConn) Read(p []byte) (int, error) { return g.reader.Read(p) }
 
+// Write never fails. The driver answers a request once for a failed write, once for the
+// lost connection and once for Close, and blocks for ever on the third answer. So a failed
+// write closes the socket, and the driver learns of it from its next read.
 func (g *handshakenConn) Write(p []byte) (int, error) {
-	if g.muted.Swap(false) {
-		return len(p), nil
+	if !g.muted.Swap(false) {
+		if _, err := g.Conn.Write(p); err != nil {
+			_ = g.Close()
+		}
 	}
-	return g.Conn.Write(p)
+	return len(p), nil
 }
