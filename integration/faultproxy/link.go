@@ -20,7 +20,7 @@ type link struct {
 
 type chunk struct {
 	data []byte
-	due  time.Time
+	due  <-chan struct{}
 }
 
 func (l *link) close() {
@@ -36,12 +36,12 @@ func (l *link) run() {
 	directions.Go(func() {
 		defer close(requests)
 		for data := range chunks(l.client) {
-			requests <- chunk{bytes.Clone(data), time.Now().Add(time.Duration(l.proxy.latency.Load()))}
+			requests <- chunk{bytes.Clone(data), l.proxy.delays.after(time.Duration(l.proxy.latency.Load()))}
 		}
 	})
 	directions.Go(func() {
 		for request := range requests {
-			time.Sleep(time.Until(request.due))
+			<-request.due
 			l.proxy.awaitThaw()
 			if !l.moved() {
 				l.forwardRequest(request.data)

@@ -21,6 +21,8 @@ type Proxy struct {
 	stopped  chan struct{}
 	running  sync.WaitGroup
 	latency  atomic.Int64
+	delays   delayLine
+	delaying sync.WaitGroup
 
 	mu       sync.Mutex
 	links    map[*link]struct{}
@@ -32,15 +34,20 @@ type Proxy struct {
 // Start runs a proxy for target until the test ends.
 func Start(t testserver.TB, target string) *Proxy {
 	t.Helper()
+	timer, err := newPreciseTimer()
+	if err != nil {
+		t.Fatalf("starting the proxy: %v", err)
+	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatalf("starting the proxy: %v", err)
 	}
 	p := &Proxy{
 		Addr: listener.Addr().String(), listener: listener,
-		stopped: make(chan struct{}), links: map[*link]struct{}{},
+		stopped: make(chan struct{}), links: map[*link]struct{}{}, delays: make(delayLine, 4096),
 	}
 	p.target.Store(&target)
+	p.delaying.Go(func() { p.delays.run(timer) })
 	p.running.Go(p.accept)
 	t.Cleanup(p.stop)
 	return p
@@ -95,6 +102,8 @@ func (p *Proxy) stop() {
 	close(p.stopped)
 	p.Refuse()
 	p.running.Wait()
+	close(p.delays)
+	p.delaying.Wait()
 }
 
 func (p *Proxy) accept() {
