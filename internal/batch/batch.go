@@ -22,9 +22,8 @@ const (
 	stall = 250 * time.Millisecond
 	// smallBatchWait is the longest that a small batch waits for a near server's flight to end.
 	smallBatchWait = 5 * time.Millisecond
-	// spacing is how many batches leave in one round trip to a far server, unless they are
-	// full. More would save little waiting, and each costs both sides system calls.
-	spacing = 3
+	// freeFlights is how many batches may be in flight to a far server before they are spaced.
+	freeFlights = 3
 )
 
 // Config shapes the batches.
@@ -62,6 +61,7 @@ type Batcher[T comparable] struct {
 	gathering             bool // a worker is about to take the oldest group
 	lastStart             time.Time
 	quickest              time.Duration // of recent flights
+	queueing              time.Duration // how much longer they took on average
 	lastSize              int
 	lone                  int // flights in a row; see loneStreak
 	timer                 *time.Timer
@@ -175,13 +175,20 @@ func (b *Batcher[T]) delay() time.Duration {
 		return stall
 	case len(b.groups) > 1:
 		return 0
-	case b.isFar() && b.flights >= spacing:
-		return b.quickest / spacing
+	case b.isFar() && b.flights >= freeFlights:
+		return b.spacing()
 	case len(b.groups[0].items) >= b.config.Enough || b.quickest >= b.config.Far:
 		return 0
 	default:
 		return smallBatchWait
 	}
+}
+
+// spacing is the time between batches to a far server, unless they are full. Sent
+// together, they would use up the flights, and the next item would wait for a whole round
+// trip. A busy server gets fewer batches, since each costs it system calls.
+func (b *Batcher[T]) spacing() time.Duration {
+	return min(max(b.quickest/time.Duration(b.config.Flights), b.queueing), b.quickest/freeFlights)
 }
 
 func (b *Batcher[T]) isFar() bool { return b.config.Far > 0 && b.quickest >= b.config.Far }
@@ -229,14 +236,14 @@ func (b *Batcher[T]) work() {
 // gather lets callers that were answered together come back together. It only
 // yields, and for less time than a second round trip would take.
 func (b *Batcher[T]) gather(answered int) {
-	const yields, nearWait, farWait = 500, 25 * time.Microsecond, 125 * time.Microsecond
+	const yields, shortestWait, longestWait = 500, 25 * time.Microsecond, 125 * time.Microsecond
 	started := time.Now()
 	for range yields {
 		runtime.Gosched()
 		b.mu.Lock()
-		enough, wait := b.config.Enough, nearWait
+		enough, wait := b.config.Enough, shortestWait
 		if b.isFar() {
-			enough, wait = b.config.Size/2, farWait
+			enough, wait = b.config.Size/2, min(max(b.quickest/40, shortestWait), longestWait)
 		}
 		back := len(b.groups) != 1 || len(b.groups[0].items) >= min(answered, enough)
 		b.mu.Unlock()

@@ -98,6 +98,25 @@ func TestNothingWaitsForAFlightToAFarServer(t *testing.T) {
 	})
 }
 
+func TestBatchesToAFarServerAreSpacedWiderWhenItIsBusy(t *testing.T) {
+	const roundTrip = 24 * time.Millisecond
+	for lastFlight, spacing := range map[time.Duration]time.Duration{roundTrip: roundTrip / 8, 5 * roundTrip: roundTrip / 3} {
+		withRig(t, 8, func(r rig) {
+			for _, took := range []time.Duration{roundTrip, lastFlight} {
+				r.submit(r.t.Context(), 0)
+				time.Sleep(took)
+				r.land <- struct{}{}
+				r.requireFlushes([]int{0})
+			}
+			r.submit(r.t.Context(), 1, 2, 3, 4, 5)
+			time.Sleep(spacing - time.Microsecond)
+			r.requireFlushes([]int{1}, []int{2}, []int{3})
+			time.Sleep(time.Millisecond)
+			r.requireFlushes([]int{4, 5})
+		})
+	}
+}
+
 func TestStalledFlightsDoNotHoldUpTheNext(t *testing.T) {
 	withRig(t, 1, func(r rig) {
 		r.submit(r.t.Context(), 1, 2)

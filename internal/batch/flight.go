@@ -30,6 +30,7 @@ func (b *Batcher[T]) end(flight Flight) {
 	if b.quickest = min(took, b.quickest+took/256); flight.number == 1 {
 		b.quickest = took
 	}
+	b.queueing += (took - b.quickest - b.queueing) / 8
 	switch {
 	case flight.number <= b.presumedDead:
 	case flight.extra && flight.number == b.started && took < stall:
