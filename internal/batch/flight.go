@@ -6,7 +6,7 @@ import "time"
 // waiting behind it, switching goroutines is much of what a flight costs.
 const (
 	loneStreak = 8
-	quick      = time.Millisecond
+	quick      = 3 * time.Millisecond
 )
 
 // Flight is one flush in progress.
