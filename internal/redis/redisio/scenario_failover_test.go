@@ -120,3 +120,24 @@ func TestALongLeaseRegainsFullTrustSoonAfterTheReplicaIsBack(t *testing.T) {
 		require.Greater(s, time.Until(held.Until()), time.Hour/2)
 	})
 }
+
+func TestASearchForSentinelsServesTheNextCallerIfItsOwnHasLeft(t *testing.T) {
+	play(t, hiddenSentinels.reaching(failoverAddr), func(s scenario) {
+		var client *host
+		s.change(func() { client = s.newHost("client") })
+		locks := s.newStore(client)
+		defer func() { require.NoError(s, locks.Close()) }()
+		primary := locks.deployment.topology.(*address)
+
+		left, leave := context.WithCancel(s.Context())
+		leave()
+		_, err := primary.askSentinels(left)
+		require.ErrorIs(s, err, context.Canceled)
+		time.Sleep(helloTimeout)
+
+		// Another search would hear nothing.
+		s.change(func() { s.sever([]*host{client}, []*host{s.first.host}) })
+		_, err = primary.askSentinels(s.Context())
+		require.NoError(s, err)
+	})
+}
