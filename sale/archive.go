@@ -70,7 +70,7 @@ type StoredSale struct {
 	Taken int64
 }
 
-// Claim is the result of [Archive.Claim].
+// Claim is the result of [Archive.Claim]. Its sale includes every commit up to its Logs, and no other.
 type Claim struct {
 	StoredSale
 	// New is set if the call added the sale.

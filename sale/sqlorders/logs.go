@@ -22,7 +22,7 @@ func (t tables) lockLog(ctx context.Context, id string, segment int) error {
 // claimLogs gives the sale's logs an epoch, and returns where they are. A commit that is
 // under way has a log's row locked, so it ends before this does, or fails.
 func (t tables) claimLogs(ctx context.Context, info sale.Info, epoch string) ([]sale.Position, error) {
-	for segment := 1; segment < info.Segments; segment++ {
+	for segment := range info.Segments {
 		if err := t.lockLog(ctx, info.ID, segment); err != nil {
 			return nil, err
 		}

@@ -82,14 +82,14 @@ func (t tables) sales(ctx context.Context, id string) ([]saleRow, error) {
 // Claim makes the Store a [sale.Archive]. A shop calls it.
 func (s *Store) Claim(ctx context.Context, settings sale.Settings, prefix, epoch string) (claim sale.Claim, err error) {
 	err = s.transact(ctx, settings.ID, func(t tables) (err error) {
-		// An id has one set of log rows, so the first decides between sales that race for the id.
-		if err := t.lockLog(ctx, settings.ID, 0); err != nil {
+		// A commit that is under way would change the sale's counts after they were read, so the
+		// logs are claimed first. An id has one set of them, which also decides between sales that race for it.
+		logs, err := t.claimLogs(ctx, settings.Info, epoch)
+		if err != nil {
 			return err
 		}
-		if claim, err = t.findOrInsertSale(ctx, settings, prefix); err != nil {
-			return err
-		}
-		claim.Logs, err = t.claimLogs(ctx, claim.Info, epoch)
+		claim, err = t.findOrInsertSale(ctx, settings, prefix)
+		claim.Logs = logs
 		return err
 	})
 	return claim, err
