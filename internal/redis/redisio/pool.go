@@ -14,8 +14,7 @@ import (
 const (
 	// surplusIdle is how long a connection that a crowd needed outlasts it.
 	surplusIdle = 5 * time.Second
-	// borrowWait is how long background work waits for a connection that is in
-	// use, before it opens one more.
+	// borrowWait is the longest wait for a connection that is in use, before one more is opened.
 	borrowWait = 50 * time.Millisecond
 )
 
@@ -30,7 +29,8 @@ type conn struct {
 	epochText string
 	epochRead time.Time
 
-	rested time.Time
+	rested   time.Time
+	borrowed bool // background work is using it
 }
 
 // pool is the connections to one server. It has no limit of its own: its users
@@ -38,41 +38,80 @@ type conn struct {
 type pool struct {
 	dial func(context.Context) (*conn, error)
 	// keep is how many idle connections stay open for good.
-	keep  int
-	freed chan struct{} // signals that idle has grown
+	keep int
 
 	mu         sync.Mutex
 	open       map[*conn]struct{}
 	idle       []*conn // the most recently used last
 	inUse      int
-	generation int // rises at each reset
+	borrowed   int           // of those in use
+	freed      chan struct{} // closed by the next put; nil if nobody waits
+	generation int           // rises at each reset
 	trimming   *time.Timer
 	closed     bool
 }
 
 func newPool(keep int, dial func(context.Context) (*conn, error)) *pool {
-	return &pool{dial: dial, keep: keep, freed: make(chan struct{}, 1), open: map[*conn]struct{}{}}
+	return &pool{dial: dial, keep: keep, open: map[*conn]struct{}{}}
 }
 
 // get returns an idle connection or a new one. The caller must put it back.
-func (p *pool) get(ctx context.Context) (*conn, error) {
-	for {
-		p.mu.Lock()
-		p.inUse++
-		last := len(p.idle) - 1
-		if last < 0 {
-			p.mu.Unlock()
-			break
-		}
-		c := p.idle[last]
-		p.idle = p.idle[:last]
-		p.mu.Unlock()
-		if c.take() {
+//
+// A lease's renewals and the heartbeat start together, and would keep a second connection
+// open by meeting again and again. So a call waits for a connection that background work
+// has borrowed, which is also quicker than to dial.
+func (p *pool) get(ctx context.Context) (*conn, error) { return p.take(ctx, false) }
+
+// borrow is get for background work, which is in no hurry and waits for any connection in use.
+func (p *pool) borrow(ctx context.Context) (*conn, error) { return p.take(ctx, true) }
+
+func (p *pool) take(ctx context.Context, background bool) (*conn, error) {
+	var waitOver <-chan time.Time
+	for mayWait := true; ; {
+		c, freed := p.reserve(background, mayWait)
+		switch {
+		case freed != nil:
+			if waitOver == nil {
+				waitOver = time.After(borrowWait)
+			}
+			select {
+			case <-freed:
+			case <-waitOver:
+				mayWait = false
+			case <-ctx.Done():
+				mayWait = false
+			}
+		case c == nil:
+			return p.dialReserved(ctx)
+		case c.take():
 			return c, nil
+		default:
+			c.close()
+			p.put(c)
 		}
-		c.close()
-		p.put(c)
 	}
+}
+
+// reserve returns an idle connection, or else a channel to wait on. With neither, the caller must dial.
+func (p *pool) reserve(background, mayWait bool) (c *conn, freed <-chan struct{}) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if last := len(p.idle) - 1; last >= 0 {
+		c, p.idle = p.idle[last], p.idle[:last]
+		if c.borrowed = background; background {
+			p.borrowed++
+		}
+	} else if mayWait && (p.borrowed > 0 || background && p.inUse > 0) {
+		if p.freed == nil {
+			p.freed = make(chan struct{})
+		}
+		return nil, p.freed
+	}
+	p.inUse++
+	return c, nil
+}
+
+func (p *pool) dialReserved(ctx context.Context) (*conn, error) {
 	c, err := p.connect(ctx)
 	if err != nil {
 		p.mu.Lock()
@@ -80,25 +119,6 @@ func (p *pool) get(ctx context.Context) (*conn, error) {
 		p.inUse--
 	}
 	return c, err
-}
-
-// borrow is get for work that is in no hurry, so that a light load needs one connection.
-func (p *pool) borrow(ctx context.Context) (*conn, error) {
-	select {
-	case <-p.freed: // an old signal
-	default:
-	}
-	p.mu.Lock()
-	allBusy := len(p.idle) == 0 && p.inUse > 0
-	p.mu.Unlock()
-	if allBusy {
-		select {
-		case <-p.freed:
-		case <-time.After(borrowWait):
-		case <-ctx.Done():
-		}
-	}
-	return p.get(ctx)
 }
 
 // connect returns a new connection, which the caller must discard.
@@ -131,17 +151,19 @@ func (p *pool) put(c *conn) {
 	usable := c.rest()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.inUse--
+	if p.inUse--; c.borrowed {
+		p.borrowed--
+	}
+	if p.freed != nil {
+		close(p.freed)
+		p.freed = nil
+	}
 	if _, open := p.open[c]; !open || !usable {
 		delete(p.open, c)
 		return
 	}
 	c.rested = time.Now()
 	p.idle = append(p.idle, c)
-	select {
-	case p.freed <- struct{}{}:
-	default:
-	}
 	p.trimLater()
 }
 
