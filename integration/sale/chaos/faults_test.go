@@ -54,6 +54,7 @@ func TestEveryYesOutlivesTheFaultsOfRedis(t *testing.T) {
 type site struct {
 	t        *testing.T
 	ctx      context.Context
+	giveUp   context.CancelFunc // ends ctx
 	network  *testserver.Network
 	group    *testserver.RedisSentinel
 	database string
@@ -71,12 +72,13 @@ func newSite(t *testing.T, database string) *site {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Duration(*rounds)*3*time.Minute)
 	var workers sync.WaitGroup
 	t.Cleanup(func() { cancel(); workers.Wait() })
-	s.ctx = ctx
+	s.ctx, s.giveUp = ctx, cancel
+	errorLog := slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelError}))
 	for i := range shops {
 		host, options := network.Host(), s.group.Options()
 		options.Dialer = host.Dial
 		client := redis.NewFailoverClient(options)
-		shop := sale.New(client, sale.Logger(slog.New(slog.DiscardHandler)))
+		shop := sale.New(client, sale.Logger(errorLog.With("shop", i)))
 		t.Cleanup(func() { assert.NoError(t, errors.Join(shop.Close(), client.Close())) })
 		if i < shops-1 {
 			shop.Guard(sqlorders.New(testserver.OpenSQL(t, database)))

@@ -85,7 +85,10 @@ func (s *site) order(call func(context.Context, *sale.Shop) (sale.Order, error),
 			return order, false
 		}
 	}
-	return order, s.ctx.Err() == nil && assert.NoError(s.t, err)
+	if s.ctx.Err() == nil && !assert.NoError(s.t, err) {
+		s.giveUp() // or every later buyer would report the same
+	}
+	return order, s.ctx.Err() == nil
 }
 
 func (s *site) buy(request sale.Request) (sale.Order, bool) {
