@@ -3,12 +3,12 @@ module github.com/holdfast-lock/holdfast/cmd/holdfast
 go 1.26.0
 
 require (
-	github.com/holdfast-lock/holdfast v0.0.0-20270103042611-818482f62679
-	github.com/holdfast-lock/holdfast/integration v0.0.0-20270103044138-1430a8796da0
-	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270103044136-f93655e0d1a6
-	github.com/holdfast-lock/holdfast/otelholdfast v0.0.0-20270103044134-c54f715c7df0
-	github.com/holdfast-lock/holdfast/sale/salehttp v0.0.0-20270103044134-c54f715c7df0
-	github.com/holdfast-lock/holdfast/storeurl v0.0.0-20270103044137-aab6c691fb73
+	github.com/holdfast-lock/holdfast v0.0.0-20270103144057-638ec07891e4
+	github.com/holdfast-lock/holdfast/integration v0.0.0-20270103144126-d2dd3826f9de
+	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270103144124-a54852253dfc
+	github.com/holdfast-lock/holdfast/otelholdfast v0.0.0-20270103144122-9f0b2db55b86
+	github.com/holdfast-lock/holdfast/sale/salehttp v0.0.0-20270103144122-9f0b2db55b86
+	github.com/holdfast-lock/holdfast/storeurl v0.0.0-20270103144125-80b79b600503
 	github.com/prometheus/client_golang v1.25.0
 	github.com/prometheus/procfs v0.23.0
 	github.com/redis/go-redis/v9 v9.24.0
@@ -42,7 +42,7 @@ require (
 	github.com/golang/protobuf v1.5.4 // indirect
 	github.com/google/uuid v1.6.0 // indirect
 	github.com/grpc-ecosystem/grpc-gateway/v2 v2.29.0 // indirect
-	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270103044134-c54f715c7df0 // indirect
+	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270103144122-9f0b2db55b86 // indirect
 	github.com/inconshreveable/mousetrap v1.1.0 // indirect
 	github.com/jackc/pgpassfile v1.0.0 // indirect
 	github.com/jackc/pgservicefile v0.0.0-20240606120523-5a60cdf6a761 // indirect
