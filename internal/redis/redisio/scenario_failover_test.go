@@ -54,6 +54,33 @@ func deposeAndReturn(s scenario, knowsIt bool, takeOver func(scenario)) {
 	require.Negative(s, time.Until(held.Until()), "a second holder")
 }
 
+// The first primary still has the replication id that the second began from. Only its
+// later writes make it resync, and so show that it has been a primary meanwhile.
+func TestAPromotedPrimaryThatIsDeposedAndTakesOverAgainBeginsAGrace(t *testing.T) {
+	play(t, watchedBySentinels, func(s scenario) {
+		s.trustOf(s.client())
+		time.Sleep(2 * simStep)
+		s.change(func() {
+			s.promote(s.second)
+			s.name(s.second, s.voters...)
+		})
+		s.trustOf(s.client())
+
+		s.change(func() { s.name(s.first, s.voters...) })
+		holder := s.client()
+		held := s.lock(holder, "0")
+		s.change(func() {
+			s.sever([]*host{holder.host}, s.hosts)
+			s.demote(s.first, s.second)
+			s.attach(s.first).onlineFrom = time.Time{}
+			s.name(s.second, s.voters...)
+		})
+		time.Sleep(3 * simStep)
+		s.lock(s.client(), "0")
+		require.Negative(s, time.Until(held.Until()), "a second holder")
+	})
+}
+
 // The holder learns of the failover late, from a heartbeat that times out, while
 // another client has begun the grace at once.
 func TestLeasesOutliveAPrimaryThatHangs(t *testing.T) {

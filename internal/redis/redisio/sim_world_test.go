@@ -68,6 +68,8 @@ type simNode struct {
 	runID, replID, replID2             string
 	data, snapshot                     dataset
 	offset                             int
+	// forkOffset is where the history of replID left that of replID2.
+	forkOffset int
 
 	follows    *simNode // nil for a primary
 	links      []*link
@@ -205,12 +207,17 @@ func (w *world) replicate() {
 		}
 		l := w.attach(r)
 		if l.lastHeard = now; !now.Before(l.onlineFrom) {
-			if r.hasBacklog && r.replID != p.replID && r.replID != p.replID2 {
+			if r.hasBacklog && !p.continues(r) {
 				p.refusedResyncs++
 			}
 			r.data, r.offset, r.replID, r.hasBacklog, l.acknowledged = p.data, p.offset, p.replID, true, p.offset
 		}
 	}
+}
+
+// continues reports whether all the writes that r has are in the history of n.
+func (n *simNode) continues(r *simNode) bool {
+	return r.replID == n.replID || r.replID == n.replID2 && r.offset <= n.forkOffset
 }
 
 // attach returns the link of r, which may take a while to sync if it is new.
@@ -245,7 +252,7 @@ func (n *simNode) acknowledged(offset int) int {
 
 // restart brings up a new process in place of n, with data.
 func (w *world) restart(n *simNode, data dataset) {
-	n.replID2 = ""
+	n.replID2, n.forkOffset = "", n.offset
 	if w.oneIn(2) && data != (dataset{}) {
 		n.replID2 = n.replID // as from a snapshot of Redis 7
 	}
@@ -255,7 +262,7 @@ func (w *world) restart(n *simNode, data dataset) {
 
 func (w *world) promote(n *simNode) {
 	w.note("%s is promoted", n.name)
-	n.changedRole = time.Now()
+	n.changedRole, n.forkOffset = time.Now(), n.offset
 	n.follows, n.replID2, n.replID, n.hasBacklog = nil, n.replID, w.newID(), true
 }
 
