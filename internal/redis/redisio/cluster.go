@@ -152,9 +152,10 @@ func (c *cluster) countListed(ctx context.Context, x *examination) (int, error) 
 		return 0, Classify(cmp.Or(err, nodes.Err()))
 	}
 	listed, unassigned := countReplicas(text(nodes.Val()))
-	if x.info.WasReplica && x.stored == "" {
-		// A deposed primary and its replicas can still join this node and be promoted, but
-		// until they join they are listed apart. No marker remembers them here.
+	// A deposed primary and its replicas can still join this node and be promoted, but until
+	// they join they are listed apart, and only a marker remembers them. A restart hides the
+	// promotion too. But a client without short trust would wait in vain for a node that is merely new.
+	if x.stored == "" && (x.info.WasReplica || c.deployment.hasShortTrust()) {
 		listed += unassigned
 	}
 	return listed, nil

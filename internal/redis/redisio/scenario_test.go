@@ -159,6 +159,16 @@ func TestAClusterNodeThatIsPromotedEmptyExpectsItsPredecessor(t *testing.T) {
 	})
 }
 
+// The deposed primary is listed as a primary without slots, and no marker remembers it.
+// It can still come back as a replica and be promoted.
+func TestAPromotedClusterNodeThatRestartsEmptyExpectsItsPredecessor(t *testing.T) {
+	play(t, clustered, func(s scenario) {
+		s.replaceFirst()
+		s.change(func() { s.restart(s.second, dataset{}) })
+		require.Equal(s, trust.Short, s.trustOf(s.client()))
+	})
+}
+
 func TestHiddenSentinelsAreAskedForReplicasThatAnEmptyServerHasForgotten(t *testing.T) {
 	play(t, hiddenSentinels.reaching(failoverAddr), func(s scenario) {
 		s.change(func() {
