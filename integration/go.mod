@@ -5,12 +5,12 @@ go 1.26.0
 require (
 	github.com/alicebob/miniredis/v2 v2.40.0
 	github.com/anishathalye/porcupine v1.3.1
-	github.com/holdfast-lock/holdfast v0.0.0-20270103144057-638ec07891e4
-	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270103144122-9f0b2db55b86
-	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270103144124-a54852253dfc
-	github.com/holdfast-lock/holdfast/otelholdfast v0.0.0-20270103144122-9f0b2db55b86
-	github.com/holdfast-lock/holdfast/sale/salehttp v0.0.0-20270103144122-9f0b2db55b86
-	github.com/holdfast-lock/holdfast/storeurl v0.0.0-20270103144125-80b79b600503
+	github.com/holdfast-lock/holdfast v0.0.0-20270103151827-c5b0ec7b0cdb
+	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270103153809-bb383392a3c1
+	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270103153811-217bb14d4b85
+	github.com/holdfast-lock/holdfast/otelholdfast v0.0.0-20270103153809-bb383392a3c1
+	github.com/holdfast-lock/holdfast/sale/salehttp v0.0.0-20270103153809-bb383392a3c1
+	github.com/holdfast-lock/holdfast/storeurl v0.0.0-20270103153812-9b380da05a1f
 	github.com/prometheus/procfs v0.23.0
 	github.com/redis/go-redis/v9 v9.24.0
 	github.com/spf13/cobra v1.10.2
