@@ -7,13 +7,13 @@ require (
 	github.com/dustin/go-humanize v1.1.0
 	github.com/go-redsync/redsync/v4 v4.18.1
 	github.com/go-zookeeper/zk v1.0.4
-	github.com/holdfast-lock/holdfast v0.0.0-20270103144057-638ec07891e4
-	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270103144122-9f0b2db55b86
-	github.com/holdfast-lock/holdfast/integration v0.0.0-20270103144126-d2dd3826f9de
-	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270103144124-a54852253dfc
-	github.com/holdfast-lock/holdfast/otelholdfast v0.0.0-20270103144122-9f0b2db55b86
-	github.com/holdfast-lock/holdfast/sale/salehttp v0.0.0-20270103144122-9f0b2db55b86
-	github.com/holdfast-lock/holdfast/storeurl v0.0.0-20270103144125-80b79b600503
+	github.com/holdfast-lock/holdfast v0.0.0-20270103151827-c5b0ec7b0cdb
+	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270103153809-bb383392a3c1
+	github.com/holdfast-lock/holdfast/integration v0.0.0-20270103153813-22ecefc8cb2e
+	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270103153811-217bb14d4b85
+	github.com/holdfast-lock/holdfast/otelholdfast v0.0.0-20270103153809-bb383392a3c1
+	github.com/holdfast-lock/holdfast/sale/salehttp v0.0.0-20270103153809-bb383392a3c1
+	github.com/holdfast-lock/holdfast/storeurl v0.0.0-20270103153812-9b380da05a1f
 	github.com/redis/go-redis/v9 v9.24.0
 	github.com/redis/rueidis v1.0.80
 	github.com/stretchr/testify v1.12.1
