@@ -152,9 +152,12 @@ func (c *cluster) countListed(ctx context.Context, x *examination) (int, error) 
 		return 0, Classify(cmp.Or(err, nodes.Err()))
 	}
 	listed, unassigned := countReplicas(text(nodes.Val()))
-	// A deposed primary and its replicas can still join this node and be promoted, but until
-	// they join they are listed apart, and only a marker remembers them. A restart hides the
-	// promotion too. But a client without short trust would wait in vain for a node that is merely new.
+	// A primary that this node has replaced can still join it as a replica and be promoted, and
+	// so can that primary's replicas. Until they join they are listed without slots, like nodes
+	// that were just added. With no marker to remember them, all such nodes are expected.
+	//
+	// A restart hides that this node was promoted, so a client with short trust always does so.
+	// Any other would stop until a new node became a replica, so it needs to see the promotion.
 	if x.stored == "" && (x.info.WasReplica || c.deployment.hasShortTrust()) {
 		listed += unassigned
 	}

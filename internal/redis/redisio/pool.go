@@ -59,13 +59,13 @@ func newPool(keep int, dial func(context.Context) (*conn, error)) *pool {
 //
 // A lease's renewals and the heartbeat start together, and would keep a second connection
 // open by meeting again and again. So a call waits for a connection that background work
-// has borrowed, which is also quicker than to dial.
-func (p *pool) get(ctx context.Context) (*conn, error) { return p.take(ctx, false) }
+// has borrowed, which is also quicker than dialling.
+func (p *pool) get(ctx context.Context) (*conn, error) { return p.checkOut(ctx, false) }
 
 // borrow is get for background work, which is in no hurry and waits for any connection in use.
-func (p *pool) borrow(ctx context.Context) (*conn, error) { return p.take(ctx, true) }
+func (p *pool) borrow(ctx context.Context) (*conn, error) { return p.checkOut(ctx, true) }
 
-func (p *pool) take(ctx context.Context, background bool) (*conn, error) {
+func (p *pool) checkOut(ctx context.Context, background bool) (*conn, error) {
 	var waitOver <-chan time.Time
 	for mayWait := true; ; {
 		c, freed := p.reserve(background, mayWait)
@@ -111,6 +111,7 @@ func (p *pool) reserve(background, mayWait bool) (c *conn, freed <-chan struct{}
 	return c, nil
 }
 
+// dialReserved opens the connection that reserve has already counted as in use.
 func (p *pool) dialReserved(ctx context.Context) (*conn, error) {
 	c, err := p.connect(ctx)
 	if err != nil {
