@@ -5,12 +5,12 @@ go 1.26.0
 require (
 	github.com/alicebob/miniredis/v2 v2.40.0
 	github.com/anishathalye/porcupine v1.3.1
-	github.com/holdfast-lock/holdfast v0.0.0-20270103151827-c5b0ec7b0cdb
-	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270103153809-bb383392a3c1
-	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270103153811-217bb14d4b85
-	github.com/holdfast-lock/holdfast/otelholdfast v0.0.0-20270103153809-bb383392a3c1
-	github.com/holdfast-lock/holdfast/sale/salehttp v0.0.0-20270103153809-bb383392a3c1
-	github.com/holdfast-lock/holdfast/storeurl v0.0.0-20270103153812-9b380da05a1f
+	github.com/holdfast-lock/holdfast v0.0.0-20270103161233-2f28411066dd
+	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270103161244-aa1ccbe27569
+	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270103161246-5365f7e6ee17
+	github.com/holdfast-lock/holdfast/otelholdfast v0.0.0-20270103161244-aa1ccbe27569
+	github.com/holdfast-lock/holdfast/sale/salehttp v0.0.0-20270103161244-aa1ccbe27569
+	github.com/holdfast-lock/holdfast/storeurl v0.0.0-20270103161247-c2398824b5e8
 	github.com/prometheus/procfs v0.23.0
 	github.com/redis/go-redis/v9 v9.24.0
 	github.com/spf13/cobra v1.10.2
