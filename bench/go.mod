@@ -7,13 +7,13 @@ require (
 	github.com/dustin/go-humanize v1.1.0
 	github.com/go-redsync/redsync/v4 v4.18.1
 	github.com/go-zookeeper/zk v1.0.4
-	github.com/holdfast-lock/holdfast v0.0.0-20270103151827-c5b0ec7b0cdb
-	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270103153809-bb383392a3c1
-	github.com/holdfast-lock/holdfast/integration v0.0.0-20270103153813-22ecefc8cb2e
-	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270103153811-217bb14d4b85
-	github.com/holdfast-lock/holdfast/otelholdfast v0.0.0-20270103153809-bb383392a3c1
-	github.com/holdfast-lock/holdfast/sale/salehttp v0.0.0-20270103153809-bb383392a3c1
-	github.com/holdfast-lock/holdfast/storeurl v0.0.0-20270103153812-9b380da05a1f
+	github.com/holdfast-lock/holdfast v0.0.0-20270103161233-2f28411066dd
+	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270103161244-aa1ccbe27569
+	github.com/holdfast-lock/holdfast/integration v0.0.0-20270103161248-c12b0943993d
+	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270103161246-5365f7e6ee17
+	github.com/holdfast-lock/holdfast/otelholdfast v0.0.0-20270103161244-aa1ccbe27569
+	github.com/holdfast-lock/holdfast/sale/salehttp v0.0.0-20270103161244-aa1ccbe27569
+	github.com/holdfast-lock/holdfast/storeurl v0.0.0-20270103161247-c2398824b5e8
 	github.com/redis/go-redis/v9 v9.24.0
 	github.com/redis/rueidis v1.0.80
 	github.com/stretchr/testify v1.12.1

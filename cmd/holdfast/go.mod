@@ -3,12 +3,12 @@ module github.com/holdfast-lock/holdfast/cmd/holdfast
 go 1.26.0
 
 require (
-	github.com/holdfast-lock/holdfast v0.0.0-20270103151827-c5b0ec7b0cdb
-	github.com/holdfast-lock/holdfast/integration v0.0.0-20270103153813-22ecefc8cb2e
-	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270103153811-217bb14d4b85
-	github.com/holdfast-lock/holdfast/otelholdfast v0.0.0-20270103153809-bb383392a3c1
-	github.com/holdfast-lock/holdfast/sale/salehttp v0.0.0-20270103153809-bb383392a3c1
-	github.com/holdfast-lock/holdfast/storeurl v0.0.0-20270103153812-9b380da05a1f
+	github.com/holdfast-lock/holdfast v0.0.0-20270103161233-2f28411066dd
+	github.com/holdfast-lock/holdfast/integration v0.0.0-20270103161248-c12b0943993d
+	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270103161246-5365f7e6ee17
+	github.com/holdfast-lock/holdfast/otelholdfast v0.0.0-20270103161244-aa1ccbe27569
+	github.com/holdfast-lock/holdfast/sale/salehttp v0.0.0-20270103161244-aa1ccbe27569
+	github.com/holdfast-lock/holdfast/storeurl v0.0.0-20270103161247-c2398824b5e8
 	github.com/prometheus/client_golang v1.25.0
 	github.com/prometheus/procfs v0.23.0
 	github.com/redis/go-redis/v9 v9.24.0
@@ -42,7 +42,7 @@ require (
 	github.com/golang/protobuf v1.5.4 // indirect
 	github.com/google/uuid v1.6.0 // indirect
 	github.com/grpc-ecosystem/grpc-gateway/v2 v2.29.0 // indirect
-	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270103153809-bb383392a3c1 // indirect
+	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270103161244-aa1ccbe27569 // indirect
 	github.com/inconshreveable/mousetrap v1.1.0 // indirect
 	github.com/jackc/pgpassfile v1.0.0 // indirect
 	github.com/jackc/pgservicefile v0.0.0-20240606120523-5a60cdf6a761 // indirect
