@@ -189,6 +189,10 @@ func TestChangeThatSlipsIntoADeleteIsKept(t *testing.T) {
 		}
 		var held sale.Order
 		require.ErrorIs(t, deleteAround(func() { held = f.buy("v", 1, "") }), sale.ErrUnsettled)
+		// A call would wait for a seal that was left behind to lapse, so the keys are read instead.
+		for segment := range segments {
+			require.EqualValues(t, sale.StageOpen, f.redis.HGet(f.ctx, f.key(segment, "state"), "stage").Val())
+		}
 		require.Equal(t, sale.Open, f.status().Phase)
 		f.must(f.Cancel(f.ctx, held.ID))
 		f.must(f.Cancel(f.ctx, f.buy("w", 1, "").ID))

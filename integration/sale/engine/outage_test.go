@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/url"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -60,6 +61,24 @@ func TestNoStockIsTakenWhileTheDatabaseIsDown(t *testing.T) {
 	proxy.Heal()
 	f.await("readiness", func() bool { return hasty.Ready(f.ctx) == nil })
 	hasty.buy("new", 1, "")
+}
+
+// Each process would otherwise take a batch of stock before it found out for itself.
+func TestNoStockIsTakenByAShopThatHasNotSeenTheDatabaseFail(t *testing.T) {
+	t.Parallel()
+	database := testserver.SharedPostgres(t).NewDatabase(t)
+	f := storedOn(t, testserver.Redis(t).Client(), database, sale.Spec{Stock: 100})
+	first, firstProxy := f.throughSQLProxy(database, sale.Patience(0))
+	second, secondProxy := f.throughSQLProxy(database, sale.Patience(0))
+	first.buy("a", 1, "")
+	second.buy("b", 1, "")
+	firstProxy.Refuse()
+	secondProxy.Refuse()
+	first.refuse("c", 1, sale.ErrUnavailable)
+	f.awaitTime(f.redis.Time(f.ctx).Val().Add(time.Second))
+
+	second.refuse("d", 1, sale.ErrUnavailable)
+	require.EqualValues(t, 97, f.status().Available)
 }
 
 func TestSaleGoesOnWithoutTheDatabaseIfRedisCanBeTrusted(t *testing.T) {

@@ -72,7 +72,9 @@ func TestSlowClientsDoNotUseUpTheCapacity(t *testing.T) {
 	for range 20 {
 		stall(t, f.url)
 	}
-	f.must(buy, `{"buyer":"u"}`)
+	// A retry would succeed anyway once the slow clients time out, so the first answer counts.
+	require.NotContains(t, f.send(buy, `{"buyer":"u"}`).text, "overloaded")
+	f.must(buy, `{"buyer":"v"}`)
 }
 
 func TestASlowClientGets408WithoutSocketAddresses(t *testing.T) {

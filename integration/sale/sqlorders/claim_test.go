@@ -49,3 +49,24 @@ func TestAClaimCountsTheCommitThatWasUnderWay(t *testing.T) {
 		}
 	})
 }
+
+// A recovery that has read the orders would miss one that is committed later, and sell its unit again.
+func TestACommitFromBeforeAClaimIsNotStored(t *testing.T) {
+	t.Parallel()
+	testserver.EachSQL(t, func(t *testing.T, url string) {
+		ctx, store := t.Context(), sqlorders.New(testserver.OpenSQL(t, url))
+		info := sale.Info{Spec: sale.Spec{ID: phone, Stock: 1, Segments: 1}, Incarnation: "first", Created: time.Now()}
+		for _, epoch := range []string{"old", "new"} {
+			_, err := store.Claim(ctx, sale.Settings{Info: info, Stage: sale.StageOpen}, "prefix", epoch)
+			require.NoError(t, err)
+		}
+		storedIn := func(epoch string) bool {
+			firstEntry := sale.LogRange{To: sale.Position{Index: 1, Mark: "mark"}}
+			result, err := store.Store(ctx, &sale.Commit{Sale: info, Epoch: epoch, Logs: []sale.LogRange{firstEntry}, Taken: 1})
+			require.NoError(t, err)
+			return result.Stored
+		}
+		require.False(t, storedIn("old"))
+		require.True(t, storedIn("new"))
+	})
+}
