@@ -9,7 +9,7 @@ require (
 	github.com/go-zookeeper/zk v1.0.4
 	github.com/holdfast-lock/holdfast v0.0.0-20270103161233-2f28411066dd
 	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270103161244-aa1ccbe27569
-	github.com/holdfast-lock/holdfast/integration v0.0.0-20270103161248-c12b0943993d
+	github.com/holdfast-lock/holdfast/integration v0.0.0-20270104014134-b826357896b5
 	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270103161246-5365f7e6ee17
 	github.com/holdfast-lock/holdfast/otelholdfast v0.0.0-20270103161244-aa1ccbe27569
 	github.com/holdfast-lock/holdfast/sale/salehttp v0.0.0-20270103161244-aa1ccbe27569
