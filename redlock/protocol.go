@@ -15,7 +15,7 @@ var (
 	verbsSource string
 	//go:embed vote.lua
 	voteSource string
-	voteScript = redislocks.NewBatchScript(verbsSource, voteSource)
+	voteScript = redislocks.NewScript(verbsSource, voteSource)
 
 	// verbs.lua describes these.
 	verbRenew    = redislocks.NewVerb("renew")

@@ -1,11 +1,12 @@
--- The verbs of a Redlock node, given the usual ones of the Redis lock. Needs its
--- layout.lua. protocol.go makes their arguments and reads their results.
+-- The verbs of a Redlock node, given the usual ones of the Redis lock. protocol.go
+-- makes their arguments and reads their results.
 --
 -- Nodes would order a line differently and split every vote, so waiters take no
 -- place. They only leave marks in the line key:
 --   n CHANNEL   TOMB + until when that client waits with an exclusive claim
 --   r CHANNEL   likewise, with a shared one
 --   x           TOMB + until when an exclusive claim waits, and new readers are refused
+--include layout.lua
 local function newRedlockVerbs(usual, name, batch)
   local FENCE_BLOCK = 32
   -- The status of a release that someone was waiting for.

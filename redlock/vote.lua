@@ -1,10 +1,11 @@
--- A Redlock node's answer to one batch. Needs the Redis lock's batch.lua, and
--- the verbs.lua beside this file.
+-- A Redlock node's answer to one batch. Needs the verbs.lua beside this file.
+-- The files that both include are those of package redislocks.
 --
 -- KEYS, ARGV: as batch.lua, and one more argument: the time in us to take fences
 --   from, 0 if the client has no estimate, or -1 if the batch makes no grant.
 -- Reply: batch.lua's reply, the run id, the uptime in seconds (-1 if unknown)
 --   and the time in us.
+--include batch.lua
 local proposal = tonumber(ARGV[#ARGV])
 local uptime, runID, micros = -1, '', 0
 

@@ -1,5 +1,5 @@
 -- A batch of guarded operations. Each compares a holder's fences with their stamps,
--- and then runs its commands. Needs holder.lua.
+-- and then runs its commands.
 --
 -- ARGV: the ms to keep a stamp; then for each operation
 --   its step:
@@ -17,6 +17,7 @@
 --   0, or {'done', replies...}
 --   {'refused', check, stamp}    nothing was changed; the stamp is '' if the lock refused
 --   {'failed', command, error}   those before it ran; command is 0 if a stamp failed
+--include holder.lua
 local CHECK_SIZE, ID_LENGTH = 3, 32
 local KEYS, ARGV, call, tryCall, sub = KEYS, ARGV, redis.call, redis.pcall, string.sub
 local retention = ARGV[1]

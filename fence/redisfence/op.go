@@ -26,7 +26,7 @@ const (
 var guardSource string
 
 var (
-	guardScript = redisio.NewScript(redislocks.HolderSource, guardSource)
+	guardScript = redislocks.NewScript(guardSource)
 	errBadReply = errors.New("holdfast: Redis sent a reply that the guard's script never makes")
 )
 

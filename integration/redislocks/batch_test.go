@@ -17,7 +17,7 @@ import (
 	"github.com/holdfast-lock/holdfast/store/storetest"
 )
 
-var script = redislocks.NewBatchScript("return { runBatch() }")
+var script = redislocks.NewScript("--include batch.lua", "return { runBatch() }")
 
 // locks are the keys of one prefix.
 type locks struct {

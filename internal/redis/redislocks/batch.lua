@@ -1,12 +1,10 @@
--- One batch of operations, all in one slot. Needs layout.lua.
+-- One batch of operations, all in one slot.
 --
 -- Most operations free a name, or take a free one, with nobody waiting. This file does
 -- those with few calls, and leaves the others to contended.lua. Lua makes a script's
--- functions anew at each run, so that file and backup.lua are loaded only when needed:
--- see scripts.go for loadContended and loadBackup.
+-- functions anew at each run, so each file is included only where it comes to be needed.
 --
--- KEYS: the fence counter, the epoch marker and the backup (the counter again in
---   place of one that is not used); then n lock keys; then their n line keys.
+-- KEYS: those of commonkeys.lua; then n lock keys; then their n line keys.
 -- ARGV: what the marker must start with for anything to be granted, '' for no
 --   check, or '-' to grant nothing; the backup's grace in ms, or '' for no backup;
 --   then runs of operations, releases first. A run is five values: a verb, the
@@ -19,13 +17,17 @@
 -- in contended.lua. keyCount, if given, is how many of KEYS are this batch's, and
 -- known what the first lock keys hold.
 local function runBatch(fenceClock, addVerbs, keyCount, known)
-  local KEYS, ARGV, call, sub, find = KEYS, ARGV, redis.call, string.sub, string.find
-  local COMMON_KEYS, FENCE_BLOCK = 3, 32
-  local counter, token = KEYS[1], ARGV[1]
-  local backup = ARGV[2] ~= '' and loadBackup()(KEYS[3], ARGV[2] + 0)
-  local n = ((keyCount or #KEYS) - COMMON_KEYS) / 2
+  --include layout.lua
+  --include commonkeys.lua
+  local FENCE_BLOCK = 32
+  local token, backup = ARGV[1], false
+  if backupKey then
+    --include backup.lua
+    backup = openBackup(backupKey, ARGV[2] + 0)
+  end
+  local n = ((keyCount or #KEYS) - commonKeys) / 2
   -- The keys of the operation at a position are KEYS[LOCKS + position] and KEYS[LINES + position].
-  local LOCKS, LINES = COMMON_KEYS, COMMON_KEYS + n
+  local LOCKS, LINES = commonKeys, commonKeys + n
 
   -- left has the positions of the operations that are not done here.
   local left, leftCount = {}, 0
@@ -70,7 +72,7 @@ local function runBatch(fenceClock, addVerbs, keyCount, known)
     return ''
   end
 
-  local time, stored = call('TIME'), token == '' and call('MGET', counter) or call('MGET', counter, KEYS[2])
+  local time, stored = call('TIME'), markerKey and call('MGET', counter, markerKey) or call('MGET', counter)
   local lastReserved, marker = stored[1], stored[2]
   local micros = time[1] * 1000000 + time[2]
   local now = (micros - micros % 1000) / 1000
@@ -88,9 +90,9 @@ local function runBatch(fenceClock, addVerbs, keyCount, known)
   local clock = fenceClock or micros
   local firstFence = math.max((tonumber(lastReserved) or 0) + 1, clock - FENCE_BLOCK + 1)
   local lastFence = math.max(firstFence, clock)
-  local block = string.format('|%s|%d', digits(firstFence), lastFence - firstFence)
+  local block = format('|%s|%d', digits(firstFence), lastFence - firstFence)
 
-  local lastRelease, tryCall = position, redis.pcall
+  local lastRelease = position
   while position < n do
     local ids, holdMs = ARGV[run + 1], ARGV[run + 3]
     local rest = mayGrant and mostlyFree and ARGV[run] == 'acquire' and ARGV[run + 2] .. block
@@ -112,7 +114,8 @@ local function runBatch(fenceClock, addVerbs, keyCount, known)
     call('SET', counter, digits(lastFence))
     return block
   end
-  return loadContended()({
+  --include contended.lua
+  return runContended({
     locks = LOCKS, lines = LINES, size = n, left = left, lastRelease = lastRelease,
     now = now, micros = micros, backup = backup, mayGrant = mayGrant, pauseMs = pauseMs,
     block = block, firstFence = firstFence, lastFence = lastFence,

@@ -1,6 +1,8 @@
 -- The operations of a batch that batch.lua could not finish: those on a name that has a
--- holder or a line, and the rarer verbs. Needs layout.lua, name.lua and verbs.lua.
---
+-- holder or a line, and the rarer verbs. Needs layout.lua.
+--include name.lua
+--include verbs.lua
+
 -- batch has:
 --   size                      the number of operations
 --   locks, lines              an operation's keys are KEYS[locks + position] and KEYS[lines + position]

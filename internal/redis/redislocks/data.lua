@@ -1,6 +1,6 @@
 -- A batch in which the first operations each make a write before, and the last acquires
--- each make a read after. Needs layout.lua, batch.lua and holder.lua. A stamp is the fence
--- of the latest holder that reached the data; package fence explains it.
+-- each make a read after. A stamp is the fence of the latest holder that reached
+-- the data; package fence explains it.
 --
 -- KEYS: those of batch.lua; the writes' stamps; the writes' keys; the reads' stamps; the
 --   keys of the reads that have one, which are the last.
@@ -13,15 +13,18 @@
 --   that is no string, and nil for none. Then the reply of batch.lua. Then three values for
 --   each write that was not made: its position, and 'refused' with the stamp ('' if
 --   the lock was lost) or 'failed' with the error.
+--include layout.lua
+--include commonkeys.lua
+--include holder.lua
+--include batch.lua
 
 -- Checks each write and, with store set, makes those that pass. locks is what their lock
 -- keys hold. Their keys come after KEYS[keysBefore], and their arguments after ARGV[argsBefore].
 -- Returns those that were not made, or nil.
 local function writeAll(locks, keysBefore, argsBefore, store, stopAtFirst)
-  local KEYS, ARGV, tryCall, sub, LOCKS, writes = KEYS, ARGV, redis.pcall, string.sub, 3, #locks
+  local KEYS, ARGV, tryCall, sub, writes = KEYS, ARGV, redis.pcall, string.sub, #locks
   local stamps = redis.call('EXISTS', unpack(KEYS, keysBefore + 1, keysBefore + writes)) > 0
     and redis.call('MGET', unpack(KEYS, keysBefore + 1, keysBefore + writes))
-  local backup = ARGV[2] ~= '' and KEYS[3]
   local run, ids, idEnd = FIRST_RUN - RUN_SIZE, '', 0
   local unmade, terms, fence, last, mode
   for write = 1, writes do
@@ -34,14 +37,14 @@ local function writeAll(locks, keysBefore, argsBefore, store, stopAtFirst)
       terms = ARGV[argsBefore + 2 * write - 1]
       fence, last, mode = string.match(terms, '^(|%d+|)(%d+) (.*)')
     end
-    local id, lock = sub(ids, idEnd - ID_LENGTH + 1, idEnd), KEYS[LOCKS + write]
+    local id, lock = sub(ids, idEnd - ID_LENGTH + 1, idEnd), KEYS[commonKeys + write]
     local key, value, stamp = KEYS[keysBefore + writes + write], ARGV[argsBefore + 2 * write], stamps and stamps[write]
     local why, detail, reply
     -- The read has raised a stamp that was there. A lower one is an earlier holder's
     -- that came since, and may have written.
     if stamp and not (string.find(stamp, '^%d+$') and stamp + 0 <= last + 0 and stamp + 0 >= sub(fence, 2, -2) + 0) then
       why, detail = 'refused', stamp
-    elseif not isHolder(locks[write], id, fence, lock, backup or lock) then
+    elseif not isHolder(locks[write], id, fence, lock, backupKey or lock) then
       why, detail = 'refused', ''
     elseif store and mode == 'keep' then
       -- A key that has expired since the read must not come back, and stay for ever.
@@ -113,20 +116,20 @@ local function readAll(reply, size, reads, readKeys, retentionMs)
   return found
 end
 
-local COMMON_KEYS, counts = 3, #ARGV - 2
+local counts = #ARGV - 2
 local reads, readKeys, writes = ARGV[counts] + 0, ARGV[counts + 1] + 0, ARGV[counts + 2] + 0
 local allOrNone = writes < 0
 writes = allOrNone and -writes or writes
 local batchKeys, retentionAt = #KEYS - reads - readKeys - 2 * writes, counts - 1 - 2 * writes
 
-local locks = writes > 0 and call('MGET', unpack(KEYS, COMMON_KEYS + 1, COMMON_KEYS + writes))
+local locks = writes > 0 and call('MGET', unpack(KEYS, commonKeys + 1, commonKeys + writes))
 local unmade = allOrNone and writeAll(locks, batchKeys, retentionAt, false, true)
   or locks and writeAll(locks, batchKeys, retentionAt, true, allOrNone)
 local reply = runBatch(nil, nil, batchKeys, locks)
 if type(reply) == 'table' and reply.err then
   return reply
 end
-local answer = reads > 0 and readAll(reply, (batchKeys - COMMON_KEYS) / 2, reads, readKeys, ARGV[retentionAt]) or {}
+local answer = reads > 0 and readAll(reply, (batchKeys - commonKeys) / 2, reads, readKeys, ARGV[retentionAt]) or {}
 for at = #answer + 1, reads + readKeys do
   answer[at] = false
 end

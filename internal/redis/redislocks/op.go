@@ -132,11 +132,6 @@ func (c batchCodec) encode(script *redisio.Script, ops []*op, epoch *redisio.Epo
 	if pause, unknown := epoch.Pause(); pause > 0 || unknown != nil {
 		token = &grantNothing
 	}
-	backup, backupGrace := counter, any(&noBackup)
-	if kept, graceMs := c.backups.in(epoch); kept {
-		key := backupKey(*counter)
-		backup, backupGrace = &key, graceMs
-	}
 
 	size, data := commonKeys+2*len(ops)+commonArgs+2*runSize, dataOf(ops)
 	if !data.empty() {
@@ -144,8 +139,15 @@ func (c batchCodec) encode(script *redisio.Script, ops []*op, epoch *redisio.Epo
 	}
 	call := script.Call(size)
 	call.Key(counter)
-	call.Key(marker)
-	call.Key(backup)
+	if *token != "" {
+		call.Key(marker)
+	}
+	backupGrace := any(&noBackup)
+	if kept, graceMs := c.backups.in(epoch); kept {
+		key := backupKey(*counter)
+		call.Key(&key)
+		backupGrace = graceMs
+	}
 	for _, o := range ops {
 		call.Key(&o.lock)
 	}

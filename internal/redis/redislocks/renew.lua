@@ -1,4 +1,4 @@
--- Renews holders, all in one slot. Needs layout.lua, backup.lua and name.lua.
+-- Renews holders, all in one slot.
 --
 -- While a Cluster moves a slot, it runs a script only if all its keys exist on one
 -- node. So this one declares no more keys than each renewal needs.
@@ -7,6 +7,9 @@
 --   ms; then four values for each renewal: the positions in KEYS of its lock key
 --   and its line key, each 0 if left out; its record; and the ms to hold.
 -- Reply: a digit for each renewal: 0 if it was renewed, or else its status.
+--include layout.lua
+--include backup.lua
+--include name.lua
 local FIRST_RENEWAL, RENEWAL_SIZE = 3, 4
 
 local time = call('TIME')

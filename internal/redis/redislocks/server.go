@@ -164,8 +164,8 @@ func (s *Server) Pages(prefix string) Pager {
 }
 
 // Run runs script once for each batch, in one round trip. No batch may be empty.
-// The script is from [NewBatchScript], and returns a list that starts with the
-// reply of batch.lua. Run is for one goroutine at a time.
+// The script includes batch.lua, and returns a list that starts with
+// its reply. Run is for one goroutine at a time.
 func (s *Server) Run(ctx context.Context, script *redisio.Script, batches []Batch) {
 	s.ops, s.ordered = s.ops[:0], s.ordered[:0]
 	for i := range batches {
