@@ -66,13 +66,14 @@ type Batcher[T comparable] struct {
 	lone                  int // flights in a row; see loneStreak
 	timer                 *time.Timer
 	timerAt               time.Time // zero unless the timer runs
+	lateness              lateness
 	closed                bool
 }
 
-// group is the items of one flush. Its callers share one channel.
+// group is the items of one flush.
 type group[T comparable] struct {
+	completion
 	items  []T
-	done   chan struct{}
 	sent   bool
 	flight Flight
 }
@@ -85,7 +86,8 @@ func New[T comparable](config Config, flush func(ctx context.Context, items []T)
 	return b
 }
 
-// Do returns nil once item has been flushed. After any error the item still
+// Do returns nil once item has been flushed, or ctx's error within 10 ms of its end.
+// After any error the item still
 // belongs to the Batcher until inFlight is closed; a nil inFlight means that
 // the item was never flushed and never will be.
 func (b *Batcher[T]) Do(ctx context.Context, item T) (inFlight <-chan struct{}, err error) {
@@ -96,15 +98,11 @@ func (b *Batcher[T]) Do(ctx context.Context, item T) (inFlight <-chan struct{}, 
 	if g == nil {
 		return nil, store.ErrClosed
 	}
-	ended, alsoEnded := interrupt.Channels(ctx)
-	select {
-	case <-g.done:
+	if g.wait(ctx) {
 		if !g.sent {
 			return nil, store.ErrClosed
 		}
 		return nil, nil
-	case <-ended:
-	case <-alsoEnded:
 	}
 	if b.withdraw(g, item) {
 		return nil, ctx.Err()
@@ -122,7 +120,9 @@ func (b *Batcher[T]) add(item T) *group[T] {
 		return nil
 	}
 	if n := len(b.groups); n == 0 || len(b.groups[n-1].items) == b.config.Size {
-		b.groups = append(b.groups, &group[T]{items: make([]T, 0, b.lastSize), done: make(chan struct{})})
+		g := &group[T]{items: make([]T, 0, b.lastSize)}
+		b.watch(&g.completion)
+		b.groups = append(b.groups, g)
 		b.backlogged.Store(n > 1)
 	}
 	g := b.groups[len(b.groups)-1]
@@ -275,7 +275,7 @@ func (b *Batcher[T]) finish(g *group[T], wake chan struct{}) bool {
 	b.mu.Lock()
 	if g != nil {
 		b.end(g.flight)
-		defer close(g.done)
+		defer g.complete()
 	}
 	defer b.mu.Unlock()
 	if b.closed {
@@ -292,7 +292,7 @@ func (b *Batcher[T]) Close() {
 	b.mu.Lock()
 	b.closed = true
 	for _, g := range b.groups {
-		close(g.done)
+		g.complete()
 	}
 	for _, wake := range b.idle {
 		close(wake)

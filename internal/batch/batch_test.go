@@ -195,3 +195,18 @@ func TestCallerSendsAloneOnlyWhileTrafficIsLight(t *testing.T) {
 		require.False(r.t, r.mayGoAlone())
 	})
 }
+
+func TestCallerLeavesAHungFlightWithinTenMilliseconds(t *testing.T) {
+	withRig(t, 1, func(r rig) {
+		for item := range 40 { // they arrive at every point between two ticks, and after the timer has stopped
+			time.Sleep(time.Duration(item) * 700 * time.Microsecond)
+			ctx, cancel := context.WithCancel(r.t.Context())
+			left := r.submit(ctx, item)
+			cancel()
+			time.Sleep(10 * time.Millisecond)
+			synctest.Wait()
+			require.Len(r.t, left, 1)
+			require.ErrorIs(r.t, (<-left).err, context.Canceled)
+		}
+	})
+}
