@@ -51,7 +51,8 @@ type queue struct {
 	terms      *terms
 	sibling    *queue // the next for this name
 	head, tail *waiter
-	first      waiter // room for the usual single one
+	first      waiter  // room for the usual single one
+	spare      *waiter // the last to be served, kept with its channel for the next to come
 
 	turn      *grant
 	turnEnds  instant
@@ -76,15 +77,21 @@ func (r *request) acquireInTurn(name string) (*hold, error) {
 	w.race = r.race
 	q.advance()
 	if q.requester != w {
-		w.ready = make(chan struct{}, 1)
+		if w.ready == nil {
+			w.ready = make(chan struct{}, 1)
+		}
 		c.mu.Unlock()
 		r.await(w.ready, 0)
 		c.mu.Lock()
 	}
 	switch {
 	case w.hold != nil:
+		h := w.hold
+		if len(w.ready) == 0 { // a signal that is left in it would wake the next waiter too soon
+			w.hold, q.spare = nil, w
+		}
 		c.mu.Unlock()
-		return w.hold, nil
+		return h, nil
 	case q.requester == w:
 		cl := q.claim
 		c.mu.Unlock()
@@ -114,7 +121,7 @@ func (c *Client) enqueue(name string, terms *terms) (q *queue, w *waiter) {
 		q = &queue{client: c, name: name, terms: terms}
 		c.queues.add(q)
 		w = &q.first
-	} else {
+	} else if w, q.spare = q.spare, nil; w == nil {
 		w = new(waiter)
 	}
 	q.push(w)
