@@ -140,7 +140,14 @@ func (s session) insertion(claims []*store.Claim, as state) (statement string, a
 	statement += " WHERE zero = 0"
 	if as == held { // the look at the line uses that row's value, so that it comes after that lock
 		statement += " AND (SELECT 1 FROM " + s.byName() + " WHERE name = " + column(nameAt)
-		statement += " AND shared <= zero + 1 - " + column(kindAt) + " LIMIT 1" + s.ForShare() + ") IS NULL"
+		// MySQL ends a range of an index only at a live row: it would read and lock other names' rows, and
+		// all their deleted ones on the way. So it is given only equalities to search by.
+		if slices.ContainsFunc(claims, func(c *store.Claim) bool { return kindOf(c.Limit) != reader }) {
+			statement += " AND " + s.Pick("", "shared - zero", "shared") + " <= 1 - " + column(kindAt)
+		} else {
+			statement += " AND shared = zero"
+		}
+		statement += " LIMIT 1" + s.ForShare() + ") IS NULL"
 	}
 	return statement + s.ForUpdate() + s.KeepExisting("state"), args
 }

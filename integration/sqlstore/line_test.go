@@ -264,3 +264,19 @@ func TestABatchThatIsSentAgainGetsTheFencesOfItsRows(t *testing.T) {
 		require.ElementsMatch(t, stored, fences)
 	})
 }
+
+// A search that ran on past its name would wait here. It would also read every deleted row on its
+// way, and while a backup runs none of those is purged.
+func TestTakingANameTouchesNoRowOfAnother(t *testing.T) {
+	eachServer(t, func(t *testing.T, url string) {
+		s, neighbour := bare(t, url), newClaim("z", 1, true)
+		require.True(t, acquire(t, s, neighbour).Granted())
+		releasing, err := testserver.OpenSQL(t, url).BeginTx(t.Context(), nil)
+		require.NoError(t, err)
+		defer func() { _ = releasing.Rollback() }()
+		exec(t, releasing, "DELETE FROM holdfast_locks WHERE id = '"+neighbour.ID+"'")
+		for i, limit := range []int{1, 3, store.Unlimited} {
+			require.True(t, acquire(t, s, newClaim(fmt.Sprint("name-", i), limit, true)).Granted())
+		}
+	})
+}

@@ -217,16 +217,16 @@ func TestARenewalAboutToCommitStopsATakeover(t *testing.T) {
 // A trigger holds an INSERT back before its commit, while another asks for the last permit.
 func TestALowerTicketIsNeverOverlooked(t *testing.T) {
 	for _, c := range []struct {
-		when  string
-		limit int
-	}{{"BEFORE", 1}, {"AFTER", 1}, {"AFTER", 2}} {
-		t.Run(fmt.Sprint(c.when, c.limit), func(t *testing.T) {
-			eachServer(t, func(t *testing.T, url string) { stallAnInsert(t, url, c.when, c.limit) })
+		when              string
+		limit, otherLimit int
+	}{{"BEFORE", 1, 1}, {"BEFORE", 1, store.Unlimited}, {"AFTER", 1, 1}, {"AFTER", 2, 2}} {
+		t.Run(fmt.Sprint(c.when, c.limit, c.otherLimit), func(t *testing.T) {
+			eachServer(t, func(t *testing.T, url string) { stallAnInsert(t, url, c.when, c.limit, c.otherLimit) })
 		})
 	}
 }
 
-func stallAnInsert(t *testing.T, url, when string, limit int) {
+func stallAnInsert(t *testing.T, url, when string, limit, otherLimit int) {
 	trigger := `CREATE TRIGGER stall ` + when + ` INSERT ON holdfast_locks FOR EACH ROW
 		BEGIN IF NEW.pid = 7 THEN DO GET_LOCK(DATABASE(), 60), RELEASE_LOCK(DATABASE()); END IF; END`
 	stall, resume := "DO GET_LOCK(DATABASE(), 60)", "DO RELEASE_LOCK(DATABASE())"
@@ -249,7 +249,7 @@ func stallAnInsert(t *testing.T, url, when string, limit int) {
 		for range limit - 1 {
 			require.True(t, acquire(t, s, newClaim("x"+level, limit, true)).Granted())
 		}
-		slow, quick := newClaim("x"+level, limit, true), newClaim("x"+level, limit, true)
+		slow, quick := newClaim("x"+level, limit, true), newClaim("x"+level, otherLimit, true)
 		slow.Owner.PID = 7
 		exec(t, conn, stall)
 		granted := grantedAfter(func() { exec(t, conn, resume) }, asking(t, bare(t, url+level), slow), asking(t, bare(t, url+level), quick))
