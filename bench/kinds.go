@@ -70,7 +70,8 @@ func (s *session) crowdedName(server *testserver.RedisServer) {
 	for _, crowd := range []int{10, 10_000} {
 		name := "readers-" + strconv.Itoa(crowd)
 		s.inParallel(numbered("", crowd), func(string) error {
-			_, err := client.Lock(s.ctx, name, holdfast.Shared(), holdfast.TTL(time.Hour))
+			// A lease with AtMost needs no Unlock, so it is not logged as a leak.
+			_, err := client.Lock(s.ctx, name, holdfast.Shared(), holdfast.TTL(time.Hour), holdfast.AtMost(time.Hour))
 			return err
 		})
 		read := s.measure(func(ctx context.Context, _ int) (time.Duration, error) {
