@@ -6,7 +6,6 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
-	"sync"
 	"time"
 )
 
@@ -30,12 +29,8 @@ func (r *request) acquireAll(names []string) ([]*hold, error) {
 	}
 	for next < len(names) {
 		errs := make([]error, len(names))
-		var tries sync.WaitGroup
 		try := r.asTry()
-		for i := next; i < len(names); i++ {
-			tries.Go(func() { holds[i], errs[i] = try.acquire(names[i]) })
-		}
-		tries.Wait()
+		sideBySide(len(names)-next, func(i int) { holds[next+i], errs[next+i] = try.acquire(names[next+i]) })
 		missing := slices.Index(holds, nil)
 		if missing < 0 {
 			break

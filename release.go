@@ -3,7 +3,7 @@ package holdfast
 import (
 	"context"
 	"errors"
-	"sync"
+	"slices"
 	"time"
 )
 
@@ -132,12 +132,9 @@ func releaseAll(grants []*grant, now instant) error {
 	if writeAndRelease(grants, now) {
 		return nil
 	}
-	errs := make([]error, len(grants))
-	var releases sync.WaitGroup
-	for i, g := range grants {
-		releases.Go(func() { errs[i] = g.release(now, unlockTimeout) })
-	}
-	releases.Wait()
+	// If the goroutines shared grants itself, every Unlock would have to allocate it.
+	shared, errs := slices.Clone(grants), make([]error, len(grants))
+	sideBySide(len(shared), func(i int) { errs[i] = shared[i].release(now, unlockTimeout) })
 	return errors.Join(errs...)
 }
 

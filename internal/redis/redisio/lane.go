@@ -12,7 +12,7 @@ import (
 )
 
 // batching keeps a script short enough not to hold up the server.
-var batching = batch.Config{Size: 128, Flights: 8, Enough: 6, Far: 500 * time.Microsecond}
+var batching = batch.Config{Size: 128, Flights: 8, Enough: 12, Far: 500 * time.Microsecond}
 
 // Op is a pointer to an operation and its outcome.
 type Op interface {
