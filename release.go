@@ -132,9 +132,9 @@ func releaseAll(grants []*grant, now instant) error {
 	if writeAndRelease(grants, now) {
 		return nil
 	}
-	// If the goroutines shared grants itself, every Unlock would have to allocate it.
-	shared, errs := slices.Clone(grants), make([]error, len(grants))
-	sideBySide(len(shared), func(i int) { errs[i] = shared[i].release(now, unlockTimeout) })
+	// Without the copy, Unlock could not keep its list of grants on the stack.
+	copied, errs := slices.Clone(grants), make([]error, len(grants))
+	sideBySide(len(copied), func(i int) { errs[i] = copied[i].release(now, unlockTimeout) })
 	return errors.Join(errs...)
 }
 

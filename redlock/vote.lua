@@ -1,5 +1,5 @@
--- A Redlock node's answer to one batch. Needs the verbs.lua beside this file.
--- The files that both include are those of package redislocks.
+-- A Redlock node's answer to one batch. Needs the verbs.lua beside this file, with
+-- its layout.lua. Included files are those of package redislocks.
 --
 -- KEYS, ARGV: as batch.lua, and one more argument: the time in us to take fences
 --   from, 0 if the client has no estimate, or -1 if the batch makes no grant.

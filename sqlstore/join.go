@@ -138,10 +138,11 @@ func (s session) insertion(claims []*store.Claim, as state) (statement string, a
 		statement += ", (" + strings.Join(collect(values, derivedRow), " UNION ALL ") + ") claim"
 	}
 	statement += " WHERE zero = 0"
-	if as == held { // the look at the line uses that row's value, so that it comes after that lock
+	if as == held {
 		statement += " AND (SELECT 1 FROM " + s.byName() + " WHERE name = " + column(nameAt)
-		// MySQL ends a range of an index only at a live row: it would read and lock other names' rows, and
-		// all their deleted ones on the way. So it is given only equalities to search by.
+		// MySQL could look at the line before it has that lock, so the look must use the row's value, zero.
+		// And it ends a range of an index only at a live row: it would read and lock other names' rows, with all
+		// the deleted ones on its way. So it searches by equalities, and cannot search by "shared - zero".
 		if slices.ContainsFunc(claims, func(c *store.Claim) bool { return kindOf(c.Limit) != reader }) {
 			statement += " AND " + s.Pick("", "shared - zero", "shared") + " <= 1 - " + column(kindAt)
 		} else {

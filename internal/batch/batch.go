@@ -86,10 +86,11 @@ func New[T comparable](config Config, flush func(ctx context.Context, items []T)
 	return b
 }
 
-// Do returns nil once item has been flushed, or ctx's error within 10 ms of its end.
-// After any error the item still
-// belongs to the Batcher until inFlight is closed; a nil inFlight means that
-// the item was never flushed and never will be.
+// Do returns nil once item has been flushed. It may not notice for 10 ms that ctx has
+// ended, and the item can be flushed meanwhile.
+//
+// After any error the item still belongs to the Batcher until inFlight is closed; a nil
+// inFlight means that the item was never flushed and never will be.
 func (b *Batcher[T]) Do(ctx context.Context, item T) (inFlight <-chan struct{}, err error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err

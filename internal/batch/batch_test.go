@@ -3,10 +3,12 @@ package batch_test
 import (
 	"context"
 	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast-lock/holdfast/internal/batch"
@@ -198,15 +200,19 @@ func TestCallerSendsAloneOnlyWhileTrafficIsLight(t *testing.T) {
 
 func TestCallerLeavesAHungFlightWithinTenMilliseconds(t *testing.T) {
 	withRig(t, 1, func(r rig) {
-		for item := range 40 { // they arrive at every point between two ticks, and after the timer has stopped
-			time.Sleep(time.Duration(item) * 700 * time.Microsecond)
-			ctx, cancel := context.WithCancel(r.t.Context())
-			left := r.submit(ctx, item)
-			cancel()
-			time.Sleep(10 * time.Millisecond)
-			synctest.Wait()
-			require.Len(r.t, left, 1)
-			require.ErrorIs(r.t, (<-left).err, context.Canceled)
+		var callers sync.WaitGroup
+		// The pauses grow, so groups start at many points between two ticks, and later with the timer stopped.
+		for item := range 100 {
+			time.Sleep(time.Duration(item) * 130 * time.Microsecond)
+			ctx, cancel := context.WithTimeout(r.t.Context(), time.Nanosecond)
+			callers.Go(func() {
+				defer cancel()
+				started := time.Now()
+				_, err := r.Do(ctx, item)
+				assert.ErrorIs(r.t, err, context.DeadlineExceeded)
+				assert.LessOrEqual(r.t, time.Since(started), 10*time.Millisecond)
+			})
 		}
+		callers.Wait()
 	})
 }

@@ -15,7 +15,7 @@ const lateAfter = 5 * time.Millisecond
 // completion is what the callers of one group wait for.
 //
 // To wait on their contexts as well would be a tenth of what an operation costs them. So they
-// look at those only once the group is late, which with a near and healthy server it never is.
+// look at those only once the group is late, which is rare with a near and quick server.
 type completion struct {
 	done, doneOrLate chan struct{}
 	signalled        atomic.Bool // doneOrLate is closed

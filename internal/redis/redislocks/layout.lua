@@ -1,4 +1,4 @@
--- What the keys of a name hold. Every lock script includes this file.
+-- What the keys of a name hold.
 --
 -- A claim's record is its id and terms: ID|limit|ttl|channel|pid|host|label, and
 -- with AtLeast also |k and its milliseconds.

@@ -123,7 +123,7 @@ func (c batchCodec) call(script *redisio.Script, ops []*op, last ...any) redisio
 var grantNothing, noBackup = "-", ""
 
 func (c batchCodec) encode(script *redisio.Script, ops []*op, epoch *redisio.Epoch) redisio.Call {
-	const commonKeys, commonArgs, runSize = 3, 2, 5
+	const mostCommonKeys, commonArgs, runSize = 3, 2, 5
 	counter := &ops[0].counter
 	marker, token := counter, &epoch.Token
 	if epoch.Token != "" {
@@ -133,12 +133,12 @@ func (c batchCodec) encode(script *redisio.Script, ops []*op, epoch *redisio.Epo
 		token = &grantNothing
 	}
 
-	size, data := commonKeys+2*len(ops)+commonArgs+2*runSize, dataOf(ops)
+	size, data := mostCommonKeys+2*len(ops)+commonArgs+2*runSize, dataOf(ops)
 	if !data.empty() {
 		script, size = dataScript, size+data.size()
 	}
 	call := script.Call(size)
-	call.Key(counter)
+	call.Key(counter) // commonkeys.lua describes the first keys
 	if *token != "" {
 		call.Key(marker)
 	}
