@@ -50,23 +50,23 @@ func (q *quorum) Acquire(ctx context.Context, c *store.Claim) (store.State, erro
 // acquireOnce asks the nodes once. A claim that does not wait gets a Retry only if the vote was split.
 func (q *quorum) acquireOnce(ctx context.Context, c *store.Claim, wait waitState) (store.State, error) {
 	a := &attempt{target: q.format.Target(c.Name, q.attempts.newToken(), c.Terms), claim: c}
-	a.acquire = request{op: a.acquireOp(), kind: kindAcquire, attempt: a}
+	req := &request{op: a.acquireOp(), kind: kindAcquire, attempt: a}
 	// A waiter loses nothing by a needless "busy", and keeps others out while it is undecided.
 	patience := q.timeout
 	if c.Queue {
 		patience = q.stragglerWait()
 	}
-	votes, err := q.decide(ctx, &a.acquire, patience, tally.acquireDecided)
+	votes, err := q.decide(ctx, req, patience, tally.acquireDecided)
 	switch {
 	case err != nil:
 	case votes.won():
-		if err = q.win(ctx, a, votes, wait); err == nil {
+		if err = q.win(ctx, a, req.round.started, votes, wait); err == nil {
 			return a.grant, nil
 		}
 	case votes.refused():
-		return q.lose(ctx, a, votes, wait), nil
+		return q.lose(ctx, req, votes, wait), nil
 	default:
-		err = a.acquire.failure(votes)
+		err = req.failure(votes)
 	}
 	q.rollBack(ctx, a, false)
 	return store.State{}, err
@@ -122,7 +122,7 @@ func (q *quorum) acquireAgain(ctx context.Context, a *attempt) (store.State, err
 
 // win turns a won vote into a grant. If only one node knew its fence, the next
 // majority could miss that node and offer a lower one. So a majority records it first.
-func (q *quorum) win(ctx context.Context, a *attempt, votes tally, wait waitState) error {
+func (q *quorum) win(ctx context.Context, a *attempt, started time.Time, votes tally, wait waitState) error {
 	if votes.agreed < q.majority {
 		req := &request{op: a.fenceOp(votes.fence, votes.spare), kind: kindFence, attempt: a}
 		switch recorded, err := q.decide(ctx, req, q.timeout, tally.holdDecided); {
@@ -135,7 +135,7 @@ func (q *quorum) win(ctx context.Context, a *attempt, votes tally, wait waitStat
 		}
 	}
 	a.unanimous = !votes.isMajority(votes.yes & votes.mature)
-	a.grant = store.State{Fence: votes.fence, Spare: votes.spare, Since: a.acquire.round.started, TTL: a.claim.TTL}
+	a.grant = store.State{Fence: votes.fence, Spare: votes.spare, Since: started, TTL: a.claim.TTL}
 	if q.Interop {
 		a.grant.Spare = 0
 	}
@@ -150,13 +150,14 @@ func (q *quorum) win(ctx context.Context, a *attempt, votes tally, wait waitStat
 }
 
 // lose rolls back a vote that was refused, and says when to try again.
-func (q *quorum) lose(ctx context.Context, a *attempt, votes tally, wait waitState) store.State {
-	held, left := a.acquire.holder(votes)
+func (q *quorum) lose(ctx context.Context, req *request, votes tally, wait waitState) store.State {
+	a, took := req.attempt, time.Since(req.round.started)
+	held, left := req.holder(votes)
 	state := store.State{Left: left}
 	if a.claim.Queue {
-		state.Retry = q.retryAfter(a.claim, wait, lostVote{held, votes.foreign, left, time.Since(a.acquire.round.started)})
+		state.Retry = q.retryAfter(a.claim, wait, lostVote{held, votes.foreign, left, took})
 	} else if !held {
-		state.Retry = window(time.Since(a.acquire.round.started))
+		state.Retry = window(took)
 	}
 	// While the name is held, waking the other waiters would only keep them all busy.
 	q.rollBack(ctx, a, held)

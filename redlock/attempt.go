@@ -13,10 +13,13 @@ import (
 
 // attempt is one vote on a claim, and its grant if the vote is won. Each has a
 // token of its own, so the late roll-back of one cannot undo the next.
+//
+// A round points to the attempts of its requests. If those pointed to their earlier
+// rounds, all rounds would stay in memory for as long as there was traffic. So an
+// attempt keeps no request.
 type attempt struct {
-	target  redislocks.Target
-	claim   *store.Claim
-	acquire request
+	target redislocks.Target
+	claim  *store.Claim
 
 	// These are set when the vote is won.
 	grant store.State

@@ -73,10 +73,8 @@ func TestNothingPilesUpBehindFrozenNodes(t *testing.T) {
 			})
 		}
 		require.NoError(t, group.Wait())
-		var stats runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&stats)
-		return runtime.NumGoroutine(), stats.HeapAlloc
+		heap = liveHeap()
+		return runtime.NumGoroutine(), heap
 	}
 	goroutines, heap := cycles(500)
 	p.proxies[0].Freeze()
@@ -87,6 +85,39 @@ func TestNothingPilesUpBehindFrozenNodes(t *testing.T) {
 	laterGoroutines, laterHeap := cycles(count)
 	require.Less(t, laterGoroutines, goroutines+100)
 	require.Less(t, laterHeap, heap+count*bytesPerCycle/2)
+}
+
+func liveHeap() uint64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return stats.HeapAlloc
+}
+
+// It is not parallel, because it measures the whole process.
+func TestALeaseKeepsNoEarlierTrafficInMemory(t *testing.T) {
+	const workers, cycles, bytesPerCycle = 50, 120, 1000 // what a cycle would cost if it were kept
+	p := startNodes(t, 3).matureProcess()
+	require.NoError(t, p.Do(t.Context(), "first", nothing))
+	heap := liveHeap()
+	var group errgroup.Group
+	leases := make([]*holdfast.Lease, workers)
+	for worker := range workers {
+		group.Go(func() (err error) {
+			for i := 0; i < cycles && err == nil; i++ {
+				err = p.Do(t.Context(), strconv.Itoa(worker), nothing)
+			}
+			if err == nil {
+				leases[worker], err = p.Lock(t.Context(), strconv.Itoa(worker))
+			}
+			return err
+		})
+	}
+	require.NoError(t, group.Wait())
+	require.Less(t, liveHeap(), heap+workers*cycles*bytesPerCycle/2)
+	for _, lease := range leases {
+		require.NoError(t, lease.Unlock(t.Context()))
+	}
 }
 
 func TestCloseReleasesOnEveryNode(t *testing.T) {
