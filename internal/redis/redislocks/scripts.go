@@ -2,7 +2,7 @@ package redislocks
 
 import (
 	"embed"
-	"regexp"
+	"strings"
 
 	"github.com/holdfast-lock/holdfast/internal/redis/redisio"
 )
@@ -27,14 +27,17 @@ func NewScript(parts ...string) *redisio.Script {
 	return redisio.NewScript(parts...)
 }
 
-var includeLine = regexp.MustCompile(`(?m)^ *--include (\S+)`)
-
 func withIncludes(source string) string {
-	return includeLine.ReplaceAllStringFunc(source, func(line string) string {
-		included, err := luaFiles.ReadFile(includeLine.FindStringSubmatch(line)[1])
-		if err != nil {
-			panic(err)
+	var whole strings.Builder
+	for line := range strings.Lines(source) {
+		if name, includes := strings.CutPrefix(strings.TrimSpace(line), "--include "); includes {
+			file, err := luaFiles.ReadFile(name)
+			if err != nil {
+				panic(err)
+			}
+			line = withIncludes(string(file)) + "\n"
 		}
-		return withIncludes(string(included))
-	})
+		whole.WriteString(line)
+	}
+	return whole.String()
 }
