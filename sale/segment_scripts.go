@@ -36,7 +36,9 @@ var (
 var luaImport = regexp.MustCompile(`-- From (\w+)\.lua:`)
 
 // newScript puts before a file those that it imports, since Redis has no require.
-func newScript(name string) *redisio.Script { return redisio.NewScript(appendLua(nil, name)...) }
+func newScript(name string) *redisio.Script {
+	return redisio.NewScriptFunc(func() []string { return appendLua(nil, name) })
+}
 
 func appendLua(sources []string, name string) []string {
 	file, err := luaFiles.ReadFile("lua/" + name + ".lua")

@@ -14,13 +14,20 @@ import (
 
 // Script is a Lua script that is safe to run twice with the same arguments.
 type Script struct {
-	source, hash any // strings, boxed once
+	// text returns strings, boxed once.
+	text func() (source, hash any)
 }
 
 // NewScript joins parts, so that scripts can share a library of functions.
-func NewScript(parts ...string) *Script {
-	source := strings.Join(parts, "\n")
-	return &Script{source: source, hash: redis.NewScript(source).Hash()}
+func NewScript(parts ...string) *Script { return NewScriptFunc(func() []string { return parts }) }
+
+// NewScriptFunc is [NewScript] for parts that take work to find. Reading and hashing every
+// script would slow each program's start, so parts is called at the script's first use.
+func NewScriptFunc(parts func() []string) *Script {
+	return &Script{sync.OnceValues(func() (any, any) {
+		source := strings.Join(parts(), "\n")
+		return source, redis.NewScript(source).Hash()
+	})}
 }
 
 // header is the arguments before the keys: the command, the script, the key count.
@@ -103,10 +110,10 @@ func (c *Call) command(epoch *Epoch, withSource bool) *redis.Cmd {
 		encoded := c.encode(epoch)
 		c.script, c.args, c.room, c.keys = encoded.script, encoded.args, encoded.room, encoded.keys
 	}
-	script := epoch.scriptFor(c.script)
-	c.args[0], c.args[1], c.args[2] = "evalsha", script.hash, c.keys
+	source, hash := epoch.scriptFor(c.script).text()
+	c.args[0], c.args[1], c.args[2] = "evalsha", hash, c.keys
 	if withSource {
-		c.args[0], c.args[1] = "eval", script.source
+		c.args[0], c.args[1] = "eval", source
 	}
 	return command(c.args...)
 }

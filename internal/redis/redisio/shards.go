@@ -67,7 +67,8 @@ func (e *Epoch) scriptFor(s *Script) *Script {
 	}
 	own, known := e.scripts.Load(s)
 	if !known {
-		own, _ = e.scripts.LoadOrStore(s, NewScript(s.source.(string), e.scriptSuffix))
+		source, _ := s.text()
+		own, _ = e.scripts.LoadOrStore(s, NewScript(source.(string), e.scriptSuffix))
 	}
 	return own.(*Script)
 }

@@ -19,12 +19,9 @@ var (
 )
 
 // NewScript joins parts. Redis has no imports, so a line such as "--include layout.lua"
-// is replaced by that file of this package. It panics if there is none.
+// is replaced by that file of this package. Its first use panics if there is none.
 func NewScript(parts ...string) *redisio.Script {
-	for i := range parts {
-		parts[i] = withIncludes(parts[i])
-	}
-	return redisio.NewScript(parts...)
+	return redisio.NewScriptFunc(func() []string { return []string{withIncludes(strings.Join(parts, "\n"))} })
 }
 
 func withIncludes(source string) string {
