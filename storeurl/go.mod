@@ -3,8 +3,8 @@ module github.com/holdfast-lock/holdfast/storeurl
 go 1.26.0
 
 require (
-	github.com/holdfast-lock/holdfast v0.0.0-20270104043232-627a21375440
-	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270104043330-062652dc419c
+	github.com/holdfast-lock/holdfast v0.0.0-20270104045903-18f7327e5ed0
+	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270104045945-554d79affe69
 )
 
 require (
@@ -19,7 +19,7 @@ require (
 	github.com/golang/protobuf v1.5.4 // indirect
 	github.com/google/uuid v1.6.0 // indirect
 	github.com/grpc-ecosystem/grpc-gateway/v2 v2.29.0 // indirect
-	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270104043329-1d93f1192b82 // indirect
+	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270104045944-f0f487bfec60 // indirect
 	github.com/jackc/pgpassfile v1.0.0 // indirect
 	github.com/jackc/pgservicefile v0.0.0-20240606120523-5a60cdf6a761 // indirect
 	github.com/jackc/pgx/v5 v5.13.0 // indirect
