@@ -5,12 +5,12 @@ go 1.26.0
 require (
 	github.com/alicebob/miniredis/v2 v2.40.0
 	github.com/anishathalye/porcupine v1.3.1
-	github.com/holdfast-lock/holdfast v0.0.0-20270104043232-627a21375440
-	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270104043329-1d93f1192b82
-	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270104043330-062652dc419c
-	github.com/holdfast-lock/holdfast/otelholdfast v0.0.0-20270104043329-1d93f1192b82
-	github.com/holdfast-lock/holdfast/sale/salehttp v0.0.0-20270104043329-1d93f1192b82
-	github.com/holdfast-lock/holdfast/storeurl v0.0.0-20270104043331-c8f643fdb1a5
+	github.com/holdfast-lock/holdfast v0.0.0-20270104045903-18f7327e5ed0
+	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270104045944-f0f487bfec60
+	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270104045945-554d79affe69
+	github.com/holdfast-lock/holdfast/otelholdfast v0.0.0-20270104045944-f0f487bfec60
+	github.com/holdfast-lock/holdfast/sale/salehttp v0.0.0-20270104045944-f0f487bfec60
+	github.com/holdfast-lock/holdfast/storeurl v0.0.0-20270104045945-79213f221ec4
 	github.com/prometheus/procfs v0.23.0
 	github.com/redis/go-redis/v9 v9.24.0
 	github.com/spf13/cobra v1.10.2
