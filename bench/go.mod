@@ -7,13 +7,13 @@ require (
 	github.com/dustin/go-humanize v1.1.0
 	github.com/go-redsync/redsync/v4 v4.18.1
 	github.com/go-zookeeper/zk v1.0.4
-	github.com/holdfast-lock/holdfast v0.0.0-20270104043232-627a21375440
-	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270104043329-1d93f1192b82
-	github.com/holdfast-lock/holdfast/integration v0.0.0-20270104043332-df38616d5b09
-	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270104043330-062652dc419c
-	github.com/holdfast-lock/holdfast/otelholdfast v0.0.0-20270104043329-1d93f1192b82
-	github.com/holdfast-lock/holdfast/sale/salehttp v0.0.0-20270104043329-1d93f1192b82
-	github.com/holdfast-lock/holdfast/storeurl v0.0.0-20270104043331-c8f643fdb1a5
+	github.com/holdfast-lock/holdfast v0.0.0-20270104045903-18f7327e5ed0
+	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270104045944-f0f487bfec60
+	github.com/holdfast-lock/holdfast/integration v0.0.0-20270104045946-1921d7c03ed1
+	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270104045945-554d79affe69
+	github.com/holdfast-lock/holdfast/otelholdfast v0.0.0-20270104045944-f0f487bfec60
+	github.com/holdfast-lock/holdfast/sale/salehttp v0.0.0-20270104045944-f0f487bfec60
+	github.com/holdfast-lock/holdfast/storeurl v0.0.0-20270104045945-79213f221ec4
 	github.com/redis/go-redis/v9 v9.24.0
 	github.com/redis/rueidis v1.0.80
 	github.com/stretchr/testify v1.12.1

@@ -3,12 +3,12 @@ module github.com/holdfast-lock/holdfast/cmd/holdfast
 go 1.26.0
 
 require (
-	github.com/holdfast-lock/holdfast v0.0.0-20270104043232-627a21375440
-	github.com/holdfast-lock/holdfast/integration v0.0.0-20270104043332-df38616d5b09
-	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270104043330-062652dc419c
-	github.com/holdfast-lock/holdfast/otelholdfast v0.0.0-20270104043329-1d93f1192b82
-	github.com/holdfast-lock/holdfast/sale/salehttp v0.0.0-20270104043329-1d93f1192b82
-	github.com/holdfast-lock/holdfast/storeurl v0.0.0-20270104043331-c8f643fdb1a5
+	github.com/holdfast-lock/holdfast v0.0.0-20270104045903-18f7327e5ed0
+	github.com/holdfast-lock/holdfast/integration v0.0.0-20270104045946-1921d7c03ed1
+	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270104045945-554d79affe69
+	github.com/holdfast-lock/holdfast/otelholdfast v0.0.0-20270104045944-f0f487bfec60
+	github.com/holdfast-lock/holdfast/sale/salehttp v0.0.0-20270104045944-f0f487bfec60
+	github.com/holdfast-lock/holdfast/storeurl v0.0.0-20270104045945-79213f221ec4
 	github.com/prometheus/client_golang v1.25.0
 	github.com/prometheus/procfs v0.23.0
 	github.com/redis/go-redis/v9 v9.24.0
@@ -42,7 +42,7 @@ require (
 	github.com/golang/protobuf v1.5.4 // indirect
 	github.com/google/uuid v1.6.0 // indirect
 	github.com/grpc-ecosystem/grpc-gateway/v2 v2.29.0 // indirect
-	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270104043329-1d93f1192b82 // indirect
+	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270104045944-f0f487bfec60 // indirect
 	github.com/inconshreveable/mousetrap v1.1.0 // indirect
 	github.com/jackc/pgpassfile v1.0.0 // indirect
 	github.com/jackc/pgservicefile v0.0.0-20240606120523-5a60cdf6a761 // indirect
