@@ -111,6 +111,13 @@ func (b *Batcher[T]) Do(ctx context.Context, item T) (inFlight <-chan struct{}, 
 	return g.done, ctx.Err()
 }
 
+// SetFar changes [Config.Far], for a caller that learns late what kind of server it has.
+func (b *Batcher[T]) SetFar(far time.Duration) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.config.Far = far
+}
+
 // Backlogged reports whether a new item would wait behind several full batches.
 func (b *Batcher[T]) Backlogged() bool { return b.backlogged.Load() }
 

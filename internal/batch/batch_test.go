@@ -100,6 +100,18 @@ func TestNothingWaitsForAFlightToAFarServer(t *testing.T) {
 	})
 }
 
+func TestAServerCountsAsNearOnceFarIsRaised(t *testing.T) {
+	withRig(t, 3, func(r rig) {
+		r.submit(r.t.Context(), 0)
+		time.Sleep(time.Millisecond)
+		r.land <- struct{}{}
+		r.requireFlushes([]int{0})
+		r.SetFar(2 * time.Millisecond)
+		r.submit(r.t.Context(), 1, 2)
+		r.requireFlushes([]int{1})
+	})
+}
+
 func TestBatchesToAFarServerAreSpacedWiderWhenItIsBusy(t *testing.T) {
 	const roundTrip = 24 * time.Millisecond
 	for lastFlight, spacing := range map[time.Duration]time.Duration{roundTrip: roundTrip / 8, 5 * roundTrip: roundTrip / 3} {

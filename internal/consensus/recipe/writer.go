@@ -34,7 +34,7 @@ type Writer[W embedsWrite] struct {
 // the transaction did. Each of them is then committed alone.
 func NewWriter[W embedsWrite](size int, commit func(context.Context, []W) (retryAlone []W)) *Writer[W] {
 	writer := &Writer[W]{commit: commit}
-	writer.batcher = batch.New(batch.Config{Size: size, Flights: 4, Enough: 24, Far: 5 * time.Millisecond}, writer.flush)
+	writer.batcher = batch.New(batch.Config{Size: size, Flights: 4, Enough: 24, Far: 500 * time.Microsecond}, writer.flush)
 	return writer
 }
 
