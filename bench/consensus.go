@@ -27,11 +27,16 @@ var consensusLoads = []lockLoad{
 
 func (s *session) etcdLoads() {
 	addr := testserver.EtcdCluster(s, 1)[0].Addr
+	for _, load := range consensusLoads {
+		s.compareLocks(load, s.etcdLibraries(addr, load.names > 0)...)
+	}
+	s.etcdPasswordLoads(addr)
+}
+
+// etcdLibraries returns holdfast and its peer. Mutexes on one session share a key and would not
+// exclude each other, so goroutines that contend each have a session, which is made beforehand.
+func (s *session) etcdLibraries(addr string, contended bool) []library {
 	config := clientv3.Config{Endpoints: []string{addr}}
-	ours := s.etcdLibrary("holdfast", config)
-	// Mutexes on one session share a key and would not exclude each other, so
-	// goroutines that contend each have a session, which is made beforehand.
-	var contended bool
 	mutex := library{name: "concurrency.Mutex", peer: true, connect: func(goroutines int) locker {
 		client, sessions := s.dialEtcd(config), make(chan *concurrency.Session, goroutines)
 		open := func() *concurrency.Session {
@@ -59,11 +64,7 @@ func (s *session) etcdLoads() {
 			close: func() { _ = client.Close() },
 		}
 	}}
-	for _, load := range consensusLoads {
-		contended = load.names > 0
-		s.compareLocks(load, ours, mutex)
-	}
-	s.etcdPasswordLoads(addr)
+	return []library{s.etcdLibrary("holdfast", config), mutex}
 }
 
 // etcdPasswordLoads compares holdfast on a server that checks a password with holdfast on the open one.
@@ -95,7 +96,18 @@ func (s *session) etcdLibrary(name string, config clientv3.Config) library {
 }
 
 func (s *session) zooKeeperLoads() {
-	addr := testserver.ZooKeeper(s, "preAllocSize=65536").Addr
+	libraries := s.zooKeeperLibraries(s.zooKeeper())
+	for _, load := range consensusLoads {
+		s.compareLocks(load, libraries...)
+	}
+}
+
+func (s *session) zooKeeper() (addr string) {
+	return testserver.ZooKeeper(s, "preAllocSize=65536", "maxClientCnxns=0").Addr
+}
+
+// zooKeeperLibraries returns holdfast and its peer.
+func (s *session) zooKeeperLibraries(addr string) []library {
 	ours := holdfastLibrary("holdfast", func() (store.Store, func()) { return zkstore.New([]string{addr}), func() {} })
 	lock := library{name: "go-zookeeper Lock", peer: true, connect: func(int) locker {
 		conn, _, err := zk.Connect([]string{addr}, 30*time.Second, zk.WithLogger(log.New(io.Discard, "", 0)))
@@ -108,7 +120,5 @@ func (s *session) zooKeeperLoads() {
 			close: conn.Close,
 		}
 	}}
-	for _, load := range consensusLoads {
-		s.compareLocks(load, ours, lock)
-	}
+	return []library{ours, lock}
 }

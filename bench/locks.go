@@ -54,6 +54,8 @@ type lockLoad struct {
 	clients, goroutines int // goroutines is per client
 	// names is how many names are contended for; zero gives each goroutine its own.
 	names int
+	// fresh gives each cycle a name that is new, as the id of an order is.
+	fresh bool
 	// prefix starts every name.
 	prefix string
 	hold   time.Duration
@@ -94,6 +96,8 @@ func (load lockLoad) start(lib library, names []string) (operation, func()) {
 		name := names[worker]
 		if load.names > 0 {
 			name = names[rand.IntN(load.names)]
+		} else if load.fresh {
+			name = load.prefix + strconv.FormatUint(rand.Uint64(), 36)
 		}
 		if load.valueSize > 0 {
 			return 0, clients[worker%len(clients)].update(ctx, name, change)

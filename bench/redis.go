@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/holdfast-lock/holdfast"
-	"github.com/holdfast-lock/holdfast/integration/faultproxy"
 	"github.com/holdfast-lock/holdfast/integration/testserver"
 )
 
@@ -30,11 +29,7 @@ func (s *session) nearRedis() { s.lockAndUnlock(testserver.Redis(s).Addr, true) 
 func (s *session) distantRedis() { s.lockAndUnlock(s.distantServer(), false) }
 
 // distantServer returns the address of a Redis with 1 ms of round trip.
-func (s *session) distantServer() string {
-	proxy := faultproxy.Start(s, testserver.Redis(s).Addr)
-	proxy.SetLatency(time.Millisecond)
-	return proxy.Addr
-}
+func (s *session) distantServer() string { return s.distant(testserver.Redis(s).Addr) }
 
 func (s *session) lockAndUnlock(addr string, withGoals bool) {
 	dial := dialServer(addr)

@@ -25,6 +25,11 @@ func (s *session) postgresLoads() {
 func (s *session) mariaDBLoads() {
 	s.sqlLoads(testserver.MariaDB(s, "--max-connections=400").NewDatabase(s))
 }
+
+func (s *session) mySQLLoads() {
+	s.sqlLoads(testserver.MySQL(s, "--max-connections=400").NewDatabase(s))
+}
+
 func (s *session) sqliteLoads() { s.sqlLoads(testserver.SQLite(s)) }
 
 var sqlLoads = []lockLoad{
@@ -33,20 +38,22 @@ var sqlLoads = []lockLoad{
 	{name: "4 clients x 12 goroutines, one name", clients: 4, goroutines: 12, names: 1, goal: 10},
 }
 
+// preparing makes a PostgreSQL pool prepare statements, as a caller's own does by default.
+// The pool of a URL does not, for the sake of poolers.
+const preparing = "?default_query_exec_mode=cache_statement"
+
+func (s *session) holdfastOnSQL(name, url string) library {
+	return holdfastLibrary(name, func() (store.Store, func()) {
+		db := s.openSQL(url)
+		return sqlstore.New(db), func() { _ = db.Close() }
+	})
+}
+
 // sqlLoads runs with durable commits.
 func (s *session) sqlLoads(url string) {
-	on := func(name, url string) library {
-		return holdfastLibrary(name, func() (store.Store, func()) {
-			db := s.openSQL(url)
-			return sqlstore.New(db), func() { _ = db.Close() }
-		})
-	}
-	libraries := []library{on("holdfast", url), s.leaseRow(url)}
+	libraries := []library{s.holdfastOnSQL("holdfast", url), s.leaseRow(url)}
 	if strings.HasPrefix(url, "postgres:") {
-		// A caller's own pool prepares statements, as pgx does by default. The pool
-		// of a URL does not, for the sake of poolers.
-		prepared := url + "?default_query_exec_mode=cache_statement"
-		libraries = []library{on("holdfast", prepared), on("holdfast, from a URL", url), s.leaseRow(prepared)}
+		libraries = []library{s.holdfastOnSQL("holdfast", url+preparing), s.holdfastOnSQL("holdfast, from a URL", url), s.leaseRow(url + preparing)}
 	}
 	for _, load := range sqlLoads {
 		s.compareLocks(load, libraries...)

@@ -22,7 +22,7 @@ func (s *session) guardedSQL() {
 		url  func() string
 	}{
 		{"PostgreSQL", func() string {
-			return testserver.Postgres(s).NewDatabase(s) + "?default_query_exec_mode=cache_statement"
+			return testserver.Postgres(s).NewDatabase(s) + preparing
 		}},
 		{"MariaDB", func() string { return testserver.MariaDB(s).NewDatabase(s) }},
 		{"SQLite", func() string { return testserver.SQLite(s) }},
