@@ -77,6 +77,11 @@ func (s *lockTable) withSession(ctx context.Context, n sqldialect.Namespace, sta
 	db := session{Namespace: n, ctx: ctx, conn: s.pool, table: s.table}
 	if n.Dialect == SQLite {
 		db.file = s.file
+		s.batchForFile.Do(func() {
+			s.acquires.SetFar(sqliteFar)
+			s.renewals.SetFar(sqliteFar)
+			s.releases.SetFar(sqliteFar)
+		})
 		return s.file.use(ctx, func() error { return f(db) })
 	}
 	// When the server's address moves, its connections may fall silent and stay open. Each

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/holdfast-lock/holdfast/internal/sql/locktables"
+	"github.com/holdfast-lock/holdfast/internal/sql/sqldialect"
 	"github.com/holdfast-lock/holdfast/store"
 )
 
@@ -21,13 +22,19 @@ func insertArgs(args []any, c *store.Claim) []any {
 
 // join adds a row for each claim that has none, and returns by id the sequence numbers of
 // those that hold at once. Only their rows get the lease of a grant: a waiter
-// that died with one would block its name for that long.
-func (s session) join(claims []*store.Claim) (seqs map[string]int64, err error) {
+// that died with one would block its name for that long. On MySQL, a claim
+// whose name is free may get only a place as well.
+func (s session) join(claims []*store.Claim, gate *gateBackoff) (seqs map[string]int64, err error) {
 	if s.Dialect == Postgres {
 		return s.callJoin(claims)
 	}
-	if seqs, err = s.insertHolders(compatible(claims)); err != nil {
-		return nil, err
+	if gate.due() {
+		if seqs, err = s.insertHolders(compatible(claims)); err != nil {
+			return nil, err
+		}
+		if s.skipsBusyGate() {
+			gate.tried(len(seqs) > 0)
+		}
 	}
 	waiters := slices.DeleteFunc(slices.Clone(claims), func(c *store.Claim) bool { return seqs[c.ID] != 0 })
 	if len(waiters) == 0 {
@@ -115,7 +122,7 @@ func (s session) insertion(claims []*store.Claim, as state) (statement string, a
 	}
 
 	statement = insert
-	withAtLeast := s.Outdated == nil && slices.ContainsFunc(claims, func(c *store.Claim) bool { return c.Keep > 0 })
+	withAtLeast := s.storesAtLeast(claims)
 	if withAtLeast {
 		statement += ", at_least"
 	}
@@ -131,8 +138,6 @@ func (s session) insertion(claims []*store.Claim, as state) (statement string, a
 		statement += ", max(" + locktables.ClockSeq(SQLite) + ", coalesce((SELECT seq FROM sqlite_sequence WHERE name = '" +
 			s.table + "'), 0)) + " + column(positionAt)
 	}
-	// MySQL would give out a number, and commit the row only later: a rival with a higher number could
-	// find the name free meanwhile. So each INSERT selects from a table of one row, and locks that first.
 	statement += " FROM " + s.Pick("", "{table}_gate", "(SELECT 0 zero)")
 	if len(differing) > 0 {
 		statement += ", (" + strings.Join(collect(values, derivedRow), " UNION ALL ") + ") claim"
@@ -140,7 +145,7 @@ func (s session) insertion(claims []*store.Claim, as state) (statement string, a
 	statement += " WHERE zero = 0"
 	if as == held {
 		statement += " AND (SELECT 1 FROM " + s.byName() + " WHERE name = " + column(nameAt)
-		// MySQL could look at the line before it has that lock, so the look must use the row's value, zero.
+		// MySQL could look at the line before it has the gate, so the look must use the gate's value, zero.
 		// And it ends a range of an index only at a live row: it would read and lock other names' rows, with all
 		// the deleted ones on its way. So it searches by equalities, and cannot search by "shared - zero".
 		if slices.ContainsFunc(claims, func(c *store.Claim) bool { return kindOf(c.Limit) != reader }) {
@@ -150,15 +155,38 @@ func (s session) insertion(claims []*store.Claim, as state) (statement string, a
 		}
 		statement += " LIMIT 1" + s.ForShare() + ") IS NULL"
 	}
-	return statement + s.ForUpdate() + s.KeepExisting("state"), args
+	return statement + s.lockGate() + s.KeepExisting("state"), args
 }
 
 // insertWaiters gives claims places at the ends of their lines.
 func (s session) insertWaiters(claims []*store.Claim) error {
-	statement, args := s.insertion(claims, waiting)
-	added, err := changed(s.exec(statement, args...))
-	if err == nil && added == 0 && s.Dialect == MySQL {
-		return s.checkMutexRow()
+	if s.Dialect == SQLite {
+		statement, args := s.insertion(claims, waiting)
+		_, err := s.exec(statement, args...)
+		return err
+	}
+	// MariaDB would lock its counter from an INSERT ... SELECT until the commit, so this one has VALUES.
+	// Those of the first row are worked out before any number is given out.
+	linger, args := s.lockStripes(claims)
+	columns, values, withAtLeast := insert, "?, ?, ?, ?, ?, ?, ?, since + ?", s.storesAtLeast(claims)
+	if withAtLeast {
+		columns, values = columns+", at_least", values+", ?"
+	}
+	rows := make([]string, len(claims))
+	for i, c := range claims {
+		rows[i], linger = "(1, {now}, "+linger+", "+values+")", "0"
+		if args = append(insertArgs(args, c), leaseMicros(waiterLease(c))); withAtLeast {
+			args = append(args, c.Keep.Microseconds())
+		}
+	}
+	_, err := s.exec(columns+") VALUES "+strings.Join(rows, ", ")+s.KeepExisting("state"), args...)
+	if err != nil && !sqldialect.Transient(err) && sqldialect.Missing(s.checkMutexes()) {
+		return sqldialect.ErrMissing
 	}
 	return err
+}
+
+// storesAtLeast reports whether an INSERT for claims sets the column at_least.
+func (s session) storesAtLeast(claims []*store.Claim) bool {
+	return s.Outdated == nil && slices.ContainsFunc(claims, func(c *store.Claim) bool { return c.Keep > 0 })
 }

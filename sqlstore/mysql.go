@@ -63,13 +63,3 @@ func (s session) advanceCounter() (seq int64, err error) {
 	}
 	return result.LastInsertId()
 }
-
-// checkMutexRow explains a join that added no row. Every INSERT first locks the one row of
-// {table}_gate, and adds nothing if somebody has deleted that.
-func (s session) checkMutexRow() error {
-	rows, err := query(s, "SELECT zero FROM {table}_gate", nil, scanText)
-	if err == nil && len(rows) == 0 {
-		return sqldialect.ErrMissing
-	}
-	return err
-}

@@ -31,10 +31,14 @@ func isSQLite(rawURL string) bool { return strings.HasPrefix(rawURL, "sqlite:") 
 
 // eachServer is EachSQL for tests that need a network.
 func eachServer(t *testing.T, test func(t *testing.T, url string)) {
+	eachOf(t, servers{"postgres": testserver.SharedPostgres, "mariadb": testserver.SharedMariaDB, "mysql": testserver.SharedMySQL}, test)
+}
+
+type servers map[string]func(testserver.TB) *testserver.SQLServer
+
+func eachOf(t *testing.T, all servers, test func(t *testing.T, url string)) {
 	t.Parallel()
-	for name, server := range map[string]func(testserver.TB) *testserver.SQLServer{
-		"postgres": testserver.SharedPostgres, "mariadb": testserver.SharedMariaDB, "mysql": testserver.SharedMySQL,
-	} {
+	for name, server := range all {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			test(t, server(t).NewDatabase(t))
@@ -101,6 +105,17 @@ func acquire(t *testing.T, s store.Store, c *store.Claim) store.State {
 	state, err := s.Acquire(t.Context(), c)
 	require.NoError(t, err)
 	return state
+}
+
+// hold takes c for its whole TTL. As a client does, it renews a grant that came with less.
+func hold(t *testing.T, s store.Store, c *store.Claim) {
+	t.Helper()
+	state := acquire(t, s, c)
+	require.True(t, state.Granted())
+	if state.TTL < c.TTL {
+		_, err := s.Renew(t.Context(), c, c.TTL, 0)
+		require.NoError(t, err)
+	}
 }
 
 func exec(t *testing.T, db sqldialect.Querier, statement string) {

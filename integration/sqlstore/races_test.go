@@ -71,7 +71,7 @@ func (r race) holders() []store.Party {
 
 func (r race) blocker() (release func()) {
 	c := newClaim("x", 1, true)
-	require.True(r, acquire(r.T, r.rival, c).Granted())
+	hold(r.T, r.rival, c)
 	return func() { require.NoError(r, r.rival.Release(r.Context(), c, 0)) }
 }
 
@@ -221,38 +221,51 @@ func TestALowerTicketIsNeverOverlooked(t *testing.T) {
 		limit, otherLimit int
 	}{{"BEFORE", 1, 1}, {"BEFORE", 1, store.Unlimited}, {"AFTER", 1, 1}, {"AFTER", 2, 2}} {
 		t.Run(fmt.Sprint(c.when, c.limit, c.otherLimit), func(t *testing.T) {
-			eachServer(t, func(t *testing.T, url string) { stallAnInsert(t, url, c.when, c.limit, c.otherLimit) })
+			eachServer(t, func(t *testing.T, url string) { requireOneGrant(t, url, installStall(t, url, c.when), c.limit, c.otherLimit) })
 		})
 	}
 }
 
-func stallAnInsert(t *testing.T, url, when string, limit, otherLimit int) {
+// stalledPID marks the claims that installStall holds back.
+const stalledPID = 7
+
+// installStall returns a function that holds back INSERTs until its own result is called.
+func installStall(t *testing.T, url, when string) (stall func() (resume func())) {
 	trigger := `CREATE TRIGGER stall ` + when + ` INSERT ON holdfast_locks FOR EACH ROW
 		BEGIN IF NEW.pid = 7 THEN DO GET_LOCK(DATABASE(), 60), RELEASE_LOCK(DATABASE()); END IF; END`
-	stall, resume := "DO GET_LOCK(DATABASE(), 60)", "DO RELEASE_LOCK(DATABASE())"
+	lock, unlock := "DO GET_LOCK(DATABASE(), 60)", "DO RELEASE_LOCK(DATABASE())"
+	if strings.HasPrefix(url, "postgres:") {
+		trigger = `CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock(7); RETURN NEW; END';
+			CREATE TRIGGER stall ` + when + ` INSERT ON holdfast_locks FOR EACH ROW WHEN (NEW.pid = 7) EXECUTE FUNCTION stall()`
+		lock, unlock = "SELECT pg_advisory_lock(7)", "SELECT pg_advisory_unlock(7)"
+	}
+	bare(t, url)
+	conn, err := testserver.OpenSQL(t, testserver.AsAdmin(url)).Conn(t.Context())
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	exec(t, conn, trigger)
+	return func() func() {
+		exec(t, conn, lock)
+		return func() { exec(t, conn, unlock) }
+	}
+}
+
+func requireOneGrant(t *testing.T, url string, stall func() func(), limit, otherLimit int) {
 	levels := []string{"", "?tx_isolation=%27READ-COMMITTED%27"}
 	if strings.HasSuffix(t.Name(), "/mysql") {
 		levels[1] = "?transaction_isolation=%27READ-COMMITTED%27"
 	}
 	if strings.HasPrefix(url, "postgres:") {
-		trigger = `CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock(7); RETURN NEW; END';
-			CREATE TRIGGER stall ` + when + ` INSERT ON holdfast_locks FOR EACH ROW WHEN (NEW.pid = 7) EXECUTE FUNCTION stall()`
-		stall, resume = "SELECT pg_advisory_lock(7)", "SELECT pg_advisory_unlock(7)"
 		levels = []string{"", "?default_transaction_isolation=repeatable%20read", "?default_transaction_isolation=serializable"}
 	}
 	s := bare(t, url)
-	conn, err := testserver.OpenSQL(t, testserver.AsAdmin(url)).Conn(t.Context())
-	require.NoError(t, err)
-	defer conn.Close()
-	exec(t, conn, trigger)
 	for _, level := range levels {
 		for range limit - 1 {
-			require.True(t, acquire(t, s, newClaim("x"+level, limit, true)).Granted())
+			hold(t, s, newClaim("x"+level, limit, true))
 		}
 		slow, quick := newClaim("x"+level, limit, true), newClaim("x"+level, otherLimit, true)
-		slow.Owner.PID = 7
-		exec(t, conn, stall)
-		granted := grantedAfter(func() { exec(t, conn, resume) }, asking(t, bare(t, url+level), slow), asking(t, bare(t, url+level), quick))
+		slow.Owner.PID = stalledPID
+		granted := grantedAfter(stall(), asking(t, bare(t, url+level), slow), asking(t, bare(t, url+level), quick))
 		require.Equal(t, 1, granted, level)
 	}
 }

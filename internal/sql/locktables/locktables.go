@@ -15,6 +15,9 @@ import (
 // Default is the name of the table of locks, unless the user chooses another.
 const Default = "holdfast_locks"
 
+// Stripes is how many rows MySQL's table of stripes has, numbered from zero. See mysql.sql.
+const Stripes = 64 * 64
+
 // ClockSeq is an expression for the sequence number that belongs to the present time.
 //
 // Fences come from the rows' sequence numbers, and those from a counter. A promoted standby, a
@@ -49,12 +52,16 @@ func Schema(table string) sqldialect.Schema {
 		Tables: []sqldialect.Table{
 			{Name: table, Rights: "SELECT, INSERT, UPDATE, DELETE", Functions: functions},
 			{Name: table + "_gate", Rights: "SELECT, INSERT, UPDATE", Only: sqldialect.MySQL, NeverEmpty: true},
+			{Name: table + "_stripes", Rights: "SELECT, INSERT, UPDATE", Only: sqldialect.MySQL, Optional: true},
 		},
 		Statements: func(n sqldialect.Namespace) []string { return statements(n, table) },
 		Optional: func(n sqldialect.Namespace) string {
 			const column = "SELECT count(at_least) FROM {schema}%s WHERE 1 = 0"
-			if n.Dialect != sqldialect.Postgres {
+			switch n.Dialect {
+			case sqldialect.SQLite:
 				return fmt.Sprintf(column, table)
+			case sqldialect.MySQL:
+				return fmt.Sprintf("SELECT ("+column+") FROM {schema}%[1]s_stripes HAVING count(*) >= %d", table, Stripes)
 			}
 			// Without _advance, and a _join that calls it, the counter does not follow the clock.
 			return fmt.Sprintf("SELECT ("+column+`) FROM pg_catalog.pg_proc WHERE proname IN ('%s') AND pronamespace = to_regnamespace(%s)

@@ -42,6 +42,9 @@ func (s Schema) examine(ctx context.Context, db Querier, n Namespace) (c status,
 		return incomplete, fmt.Errorf("they have version %d, not %d", version, s.Version), nil
 	}
 	for i, t := range s.tablesIn(n.Dialect) {
+		if t.Optional {
+			continue
+		}
 		query := "SELECT count(" + cmp.Or(t.Newest, "*") + ") FROM {schema}" + t.Name + " WHERE 1 = 0"
 		if t.NeverEmpty {
 			query = "SELECT 1 FROM {schema}" + t.Name
@@ -53,7 +56,8 @@ func (s Schema) examine(ctx context.Context, db Querier, n Namespace) (c status,
 		}
 	}
 	if s.Optional != nil && s.Optional(n) != "" {
-		if err := first(s.Optional(n), new(any)); Missing(err) {
+		// A user who was granted the earlier tables one by one has no right to a new one.
+		if err := first(s.Optional(n), new(any)); Missing(err) || classify(err) == denied {
 			return outdated, nil, nil
 		} else if err != nil {
 			return incomplete, nil, err

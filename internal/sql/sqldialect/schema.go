@@ -45,6 +45,8 @@ type Table struct {
 	Only Dialect
 	// NeverEmpty marks a table that is damaged if it has no row.
 	NeverEmpty bool
+	// Optional marks a table that work can go on without, and that [Schema.Optional] reads.
+	Optional bool
 	// Functions are the PostgreSQL functions that its users call.
 	Functions []string
 }

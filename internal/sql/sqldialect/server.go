@@ -82,6 +82,12 @@ func (s Server) Unsupported(reason string) error {
 	return fmt.Errorf("%w: the server (%s) %s", store.ErrUnsupported, s.Version, reason)
 }
 
+// SkipsLocked reports whether a write on MySQL or MariaDB can use SKIP LOCKED. A replica that is sent
+// the statement, and not its rows, would find other rows locked.
+func (s Server) SkipsLocked() bool {
+	return s.Dialect == MySQL && (!s.IsMariaDB() || s.AtLeast(10, 6)) && !s.logsStatements()
+}
+
 func (s Server) logsStatements() bool {
 	return s.variables["log_bin"] == "ON" && s.variables["binlog_format"] == "STATEMENT"
 }

@@ -53,7 +53,7 @@ func (r *Report) examineTables(ctx context.Context, db *sql.DB, schema, table st
 		r.fail("table", table+" cannot be used", err, "see \"Schema and rights\" in docs/reference/sql.md")
 		return false
 	case n.Outdated != nil:
-		r.warn("table", n.Table(table)+" is from an earlier release"+n.Pick(": a failover or a restore can repeat fences", "", ""), runSchemaScript)
+		r.warn("table", n.Table(table)+" is from an earlier release"+n.Pick(": a failover or a restore can repeat fences", ": processes take turns to lock", ""), runSchemaScript)
 	default:
 		r.ok("table", "the locks are in "+n.Table(table))
 	}
