@@ -70,7 +70,7 @@ func changed(result sql.Result, err error) (int, error) {
 func query[T any](s session, statement string, args []any, scan func(*T, *sql.Rows) error) (found []T, err error) {
 	err = sqldialect.RetryConflicts(s.ctx, func() error {
 		found = found[:0] // a statement can fail at its commit, after sending rows
-		return sqldialect.Each(s.ctx, s.conn, s.expand(statement), args, func(rows *sql.Rows) error {
+		return s.EachCommitted(s.ctx, s.conn, s.expand(statement), args, func(rows *sql.Rows) error {
 			found = append(found, *new(T))
 			return scan(&found[len(found)-1], rows)
 		})

@@ -117,7 +117,7 @@ func (s stamper) stamp(ctx context.Context, tokens []fence.Token) error {
 		}
 		return t.Admit(max(highest, t.Fence))
 	}
-	stamps, err := readStamps(ctx, sqldialect.QueryOn(s.conn), s.Namespace, tokens, s.expiresSoon(), "")
+	stamps, err := readStamps(ctx, s.query, s.Namespace, tokens, s.expiresSoon(), "")
 	if err != nil {
 		return err
 	}
@@ -129,6 +129,10 @@ func (s stamper) stamp(ctx context.Context, tokens []fence.Token) error {
 	statement, args := s.upsert(tokens, s.highest())
 	_, err = s.conn.ExecContext(ctx, s.Expand(statement), args...)
 	return err
+}
+
+func (s stamper) query(ctx context.Context, text string, args []any, scan func(sqldialect.Row) error) error {
+	return s.EachCommitted(ctx, s.conn, text, args, func(rows *sql.Rows) error { return scan(rows) })
 }
 
 // seen guesses whether this guard has stamped t before. A wrong guess only costs time.

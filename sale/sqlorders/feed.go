@@ -73,7 +73,7 @@ func (s *Store) Events(ctx context.Context, after string, limit int) (events []s
 func (t tables) readFeed(ctx context.Context, at cursor, limit int) (events []sale.Event, err error) {
 	text := t.Expand("SELECT number, sale, incarnation, changes FROM {schema}holdfast_events WHERE number >= ? ORDER BY number LIMIT ?")
 	// A row can hold thousands of changes, so fewer rows than changes are asked for.
-	err = sqldialect.Each(ctx, t.db, text, []any{at.row, min(2+limit/16, rowsPerRead)}, func(row *sql.Rows) error {
+	err = t.EachCommitted(ctx, t.db, text, []any{at.row, min(2+limit/16, rowsPerRead)}, func(row *sql.Rows) error {
 		var number int64
 		var info sale.Info
 		var encoded []byte

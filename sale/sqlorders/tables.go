@@ -32,7 +32,7 @@ func (t tables) changeOne(ctx context.Context, statement string, args ...any) (b
 
 // query returns what scan makes of each row.
 func query[T any](ctx context.Context, t tables, scan func(*sql.Rows, *T) error, text string, args ...any) (all []T, err error) {
-	err = sqldialect.Each(ctx, t.db, t.Expand(text), args, func(row *sql.Rows) error {
+	err = t.EachCommitted(ctx, t.db, t.Expand(text), args, func(row *sql.Rows) error {
 		var zero T
 		all = append(all, zero)
 		return scan(row, &all[len(all)-1])

@@ -75,3 +75,16 @@ func TestADroppedTableReturnsAndTheFunctionRunsOnce(t *testing.T) {
 		require.ErrorIs(t, guard.Stamp(holder(t, "x", 1)), sqlfence.ErrStale)
 	})
 }
+
+func TestAStampThatIsNotCommittedCountsForNothing(t *testing.T) {
+	t.Parallel()
+	db := testserver.OpenSQL(t, testserver.SharedMariaDB(t).NewDatabase(t)+"?tx_isolation=%27READ-UNCOMMITTED%27")
+	guard, ctx := sqlfence.New(db), holder(t, "x", 1)
+	require.NoError(t, guard.Stamp(ctx))
+	tx, err := db.Begin()
+	require.NoError(t, err)
+	defer func() { _ = tx.Rollback() }()
+	_, err = tx.Exec("UPDATE holdfast_fences SET fence = 2")
+	require.NoError(t, err)
+	require.NoError(t, guard.Stamp(ctx))
+}

@@ -313,3 +313,17 @@ func TestWrongDatabaseIsNotGivenTheSaleUnlessItIsRepaired(t *testing.T) {
 	require.NoError(t, f.Repair(f.ctx, f.shop, phone))
 	f.requireClean(0, 1, 1)
 }
+
+func TestOnlyWhatIsCommittedCountsAsStored(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, testserver.SharedMariaDB(t).NewDatabase(t)+"?tx_isolation=%27READ-UNCOMMITTED%27", sale.Spec{Stock: 5, Hold: time.Hour})
+	f.work()
+	f.buy("ada", "")
+	f.requireClean(1, 0, 1)
+	tx, err := f.db.Begin()
+	require.NoError(t, err)
+	defer func() { _ = tx.Rollback() }()
+	_, err = tx.Exec("DELETE FROM holdfast_orders")
+	require.NoError(t, err)
+	require.Empty(t, f.audit(time.Second).Faults)
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"strings"
 	"time"
 )
 
@@ -27,6 +28,19 @@ func Each(ctx context.Context, db Reader, query string, args []any, scan func(*s
 	}
 	defer rows.Close()
 	return ScanAll(rows, scan)
+}
+
+// EachCommitted is [Each] for a query whose result decides something. If the server's default level is READ
+// UNCOMMITTED, it would see writes that are half done or will be rolled back. So a SELECT outside a
+// transaction gets one there. A write does not, or a client that froze would keep its rows locked.
+func (s Server) EachCommitted(ctx context.Context, db Reader, query string, args []any, scan func(*sql.Rows) error) error {
+	conn, outside := db.(Beginner)
+	if !s.readsUncommitted() || !outside || !strings.HasPrefix(query, "SELECT") {
+		return Each(ctx, db, query, args, scan)
+	}
+	return Transact(ctx, conn, &sql.TxOptions{Isolation: sql.LevelReadCommitted}, func(tx *sql.Tx) error {
+		return Each(ctx, tx, query, args, scan)
+	})
 }
 
 // Rows is a result, from any driver.

@@ -1,6 +1,7 @@
 package sqldialect
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,8 +20,8 @@ type Server struct {
 	variables map[string]string
 }
 
-const mysqlVariables = "SHOW VARIABLES WHERE variable_name IN " +
-	"('autocommit', 'log_bin', 'binlog_format', 'wsrep_on', 'group_replication_single_primary_mode')"
+const mysqlVariables = "SHOW VARIABLES WHERE variable_name IN ('transaction_isolation', 'tx_isolation', " +
+	"'autocommit', 'log_bin', 'binlog_format', 'wsrep_on', 'group_replication_single_primary_mode')"
 
 // Detect returns the dialect of db.
 func Detect(ctx context.Context, db Reader) (Dialect, error) {
@@ -86,6 +87,10 @@ func (s Server) Unsupported(reason string) error {
 // the statement, and not its rows, would find other rows locked.
 func (s Server) SkipsLocked() bool {
 	return s.Dialect == MySQL && (!s.IsMariaDB() || s.AtLeast(10, 6)) && !s.logsStatements()
+}
+
+func (s Server) readsUncommitted() bool {
+	return cmp.Or(s.variables["transaction_isolation"], s.variables["tx_isolation"]) == "READ-UNCOMMITTED"
 }
 
 func (s Server) logsStatements() bool {
