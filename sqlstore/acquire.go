@@ -92,7 +92,7 @@ func (s *lockTable) flushAcquires(ctx context.Context, attempts []*acquisition) 
 	waiting := func(a *acquisition) bool { return a.Queue && !a.state.Granted() }
 	err := s.connect(ctx, usualTimeouts, func(db session) error {
 		for round := range rounds {
-			p := plan{quickestPoll: db.quickestPoll(), poll: s.poll, awaitsCleanup: round < 2, grantsPlaces: db.Dialect == MySQL}
+			p := plan{quickestPoll: db.quickestPoll(), poll: s.poll, awaitsCleanup: round < 2}
 			if err := p.look(db, unsettled(attempts, false)); err != nil {
 				return err
 			}
@@ -140,7 +140,7 @@ func (s *lockTable) join(db session, attempts []*acquisition, p *plan) error {
 		}
 		a.join, a.wrote, a.seq = false, true, 0
 	}
-	seqs, err := db.join(collect(attempts, func(a *acquisition) *store.Claim { return a.Claim }), &s.gate)
+	seqs, err := db.join(collect(attempts, func(a *acquisition) *store.Claim { return a.Claim }))
 	if err != nil {
 		for _, a := range attempts {
 			a.unanswered = a.unanswered || db.ctx.Err() != nil || sqldialect.Transient(err)

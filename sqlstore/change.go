@@ -106,9 +106,6 @@ func (s session) leave(changes []*change) error {
 func (s session) deleteLive(changes []*change) error {
 	const isLive = "expires > {now} AND linger = 0"
 	if !s.hasReturning() {
-		if done, err := s.deleteAllOrNone(changes, isLive); done || err != nil {
-			return err
-		}
 		return s.end(changes, func() (int, error) { return s.delete(idsOf(changes), isLive) })
 	}
 	match, args := hasID(idsOf(changes))
@@ -124,18 +121,6 @@ func (s session) deleteLive(changes []*change) error {
 	deleted, err := query(s, statement, args, scanText)
 	loseAllBut(changes, deleted)
 	return err
-}
-
-// deleteAllOrNone deletes several rows if condition holds for all of them, as it nearly always does.
-// That needs no round trip to find out which those were. It is for MySQL.
-func (s session) deleteAllOrNone(changes []*change, condition string) (done bool, err error) {
-	if len(changes) == 1 {
-		return false, nil
-	}
-	match, args := hasID(idsOf(changes))
-	n, err := changed(s.exec("DELETE {table} FROM "+s.byID()+", (SELECT count(*) found FROM "+s.byID()+" WHERE "+match+" AND "+condition+
-		s.ForUpdate()+") counted WHERE "+match+" AND found = ?", slices.Concat(args, args, []any{len(changes)})...))
-	return n > 0, err
 }
 
 // addTombstones makes the rows of claims, new or not, stay for their tombstoneTTL after

@@ -26,7 +26,7 @@ var usualTimeouts = timeouts{stall: 2 * time.Second, timeout: 10 * time.Second}
 func (s *lockTable) connect(ctx context.Context, p timeouts, f func(session) error) error {
 	return s.attempt(ctx, p.timeout, func(ctx context.Context) error {
 		return s.db.WithTables(ctx, func(n sqldialect.Namespace) error {
-			if n.Outdated != nil && n.Dialect == Postgres { // elsewhere only a hint suffers
+			if n.Outdated != nil && n.Dialect == Postgres { // elsewhere only hints and speed suffer
 				s.warnOutdated.Do(func() {
 					s.hooks.Logger.Warn("holdfast: fences can repeat after a failover or a restore", "reason", n.Outdated)
 				})
@@ -74,14 +74,10 @@ func (s *lockTable) attempt(ctx context.Context, timeout time.Duration, f func(c
 }
 
 func (s *lockTable) withSession(ctx context.Context, n sqldialect.Namespace, stall time.Duration, f func(session) error) error {
+	s.batchesFitted.Do(func() { s.fitBatches(n.Dialect) })
 	db := session{Namespace: n, ctx: ctx, conn: s.pool, table: s.table}
 	if n.Dialect == SQLite {
 		db.file = s.file
-		s.batchForFile.Do(func() {
-			s.acquires.SetFar(sqliteFar)
-			s.renewals.SetFar(sqliteFar)
-			s.releases.SetFar(sqliteFar)
-		})
 		return s.file.use(ctx, func() error { return f(db) })
 	}
 	// When the server's address moves, its connections may fall silent and stay open. Each

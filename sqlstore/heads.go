@@ -23,14 +23,13 @@ func scanHead(r *row, rows *sql.Rows) error { return r.scan(rows, &r.atLeast) }
 // heads returns, as of one moment, the first readers and the first other claims
 // of each name, as many of both as its depth, and the rows with the ids in own.
 // It may return more, and a row twice. It leaves out tombstones that are not own.
-// likelyShort saves time if the lines are short, and costs a round trip if not.
-func (s session) heads(depthOf map[string]int, own []string, likelyShort bool) ([]row, error) {
+func (s session) heads(depthOf map[string]int, own []string) ([]row, error) {
 	if s.Dialect == Postgres {
 		return s.callHeads(depthOf, own)
 	}
 	const counts = " AND (linger = 0 OR expires > {now})"
 	from := "SELECT " + s.headColumns() + " FROM "
-	if likelyShort || len(depthOf) > 2 { // one range for each name costs far less than two subqueries
+	if len(depthOf) > 2 { // one range for each name costs far less than two subqueries
 		var args []any
 		for name := range depthOf {
 			args = append(args, []byte(name))

@@ -30,11 +30,17 @@ func (s session) describe(condition string, args ...any) ([]row, error) {
 		func(r *row, rows *sql.Rows) error { return r.scan(rows, &r.owner.Host, &r.owner.PID, &r.owner.Label) })
 }
 
-// split parts one name's rows. A place whose turn has come holds, since it may have been granted as it is.
+// split parts one name's rows. A waiter whose turn has come waits until it has heard so.
 func split(rows []row) (holders, waiters []row) {
 	for rows := range eachLine(rows) {
 		q := newLineHead(rows, wholeLine)
-		holders, waiters = q.rows[:q.admitted], q.rows[q.admitted:]
+		for i, r := range q.rows {
+			if i < q.admitted && r.state != waiting {
+				holders = append(holders, r)
+			} else {
+				waiters = append(waiters, r)
+			}
+		}
 	}
 	return holders, waiters
 }
@@ -107,7 +113,7 @@ func (s *lockTable) Break(ctx context.Context, name string, now bool) (bool, err
 		for holders := range slices.Chunk(holders, batchSize) {
 			ids := collect(holders, func(r row) string { return r.id })
 			if now {
-				_, err = db.delete(ids, "expires > {now}")
+				_, err = db.delete(ids, "state > 1")
 			} else {
 				match, args := hasID(ids)
 				_, err = db.exec("UPDATE "+db.byID()+" SET state = 3 WHERE "+match, args...)

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/holdfast-lock/holdfast/internal/sql/locktables"
-	"github.com/holdfast-lock/holdfast/internal/sql/sqldialect"
 	"github.com/holdfast-lock/holdfast/store"
 )
 
@@ -24,17 +23,12 @@ func insertArgs(args []any, c *store.Claim) []any {
 // those that hold at once. Only their rows get the lease of a grant: a waiter
 // that died with one would block its name for that long. On MySQL, a claim
 // whose name is free may get only a place as well.
-func (s session) join(claims []*store.Claim, gate *gateBackoff) (seqs map[string]int64, err error) {
+func (s session) join(claims []*store.Claim) (seqs map[string]int64, err error) {
 	if s.Dialect == Postgres {
 		return s.callJoin(claims)
 	}
-	if gate.due() {
-		if seqs, err = s.insertHolders(compatible(claims)); err != nil {
-			return nil, err
-		}
-		if s.skipsBusyGate() {
-			gate.tried(len(seqs) > 0)
-		}
+	if seqs, err = s.insertHolders(compatible(claims)); err != nil {
+		return nil, err
 	}
 	waiters := slices.DeleteFunc(slices.Clone(claims), func(c *store.Claim) bool { return seqs[c.ID] != 0 })
 	if len(waiters) == 0 {
@@ -180,10 +174,7 @@ func (s session) insertWaiters(claims []*store.Claim) error {
 		}
 	}
 	_, err := s.exec(columns+") VALUES "+strings.Join(rows, ", ")+s.KeepExisting("state"), args...)
-	if err != nil && !sqldialect.Transient(err) && sqldialect.Missing(s.checkMutexes()) {
-		return sqldialect.ErrMissing
-	}
-	return err
+	return s.blameMutexes(err)
 }
 
 // storesAtLeast reports whether an INSERT for claims sets the column at_least.

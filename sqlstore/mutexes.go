@@ -3,7 +3,6 @@ package sqlstore
 import (
 	"hash/crc32"
 	"slices"
-	"sync"
 
 	"github.com/holdfast-lock/holdfast/internal/sql/locktables"
 	"github.com/holdfast-lock/holdfast/internal/sql/sqldialect"
@@ -18,12 +17,11 @@ import (
 // only one such commit at a time. One that adds places searches nothing, and so needs only
 // the stripes of its names. It shares the gate, to keep the first kind out.
 
-func (s session) hasStripes() bool    { return s.Dialect == MySQL && s.Outdated == nil }
-func (s session) skipsBusyGate() bool { return s.hasStripes() && s.SkipsLocked() }
+func (s session) hasStripes() bool { return s.Dialect == MySQL && s.Outdated == nil }
 
 // lockGate ends a SELECT from the gate, which then finds no row if the gate is busy and can be skipped.
 func (s session) lockGate() string {
-	if s.skipsBusyGate() {
+	if s.hasStripes() && s.SkipsLocked() {
 		return s.ForUpdate() + " SKIP LOCKED"
 	}
 	return s.ForUpdate()
@@ -32,7 +30,7 @@ func (s session) lockGate() string {
 // lockStripes returns an expression that locks the mutexes of claims, and has the value zero.
 //
 // If one of their rows is missing, a NULL would be no error under every sql_mode. So the
-// expression then overflows, and [session.checkMutexes] can say why.
+// expression then overflows, and [session.blameMutexes] can say why.
 func (s session) lockStripes(claims []*store.Claim) (expression string, args []any) {
 	lock := s.ForUpdate()
 	if s.hasStripes() {
@@ -46,47 +44,17 @@ func (s session) lockStripes(claims []*store.Claim) (expression string, args []a
 	return "~0 + COALESCE((SELECT zero FROM {table}_gate WHERE zero = 0" + lock + "), 1) - ~0", args
 }
 
-// checkMutexes fails with [sqldialect.ErrMissing] if somebody has deleted the row of one.
-func (s session) checkMutexes() error {
+// blameMutexes returns [sqldialect.ErrMissing] in place of err, if somebody has deleted the row of one.
+func (s session) blameMutexes(err error) error {
+	if err == nil || s.Dialect != MySQL || sqldialect.Transient(err) {
+		return err
+	}
 	statement, args := "SELECT zero FROM {table}_gate", []any(nil)
 	if s.hasStripes() {
 		statement, args = statement+" WHERE (SELECT count(*) FROM {table}_stripes) >= ?", append(args, locktables.Stripes)
 	}
-	rows, err := query(s, statement, args, scanText)
-	if err == nil && len(rows) == 0 {
+	if rows, failure := query(s, statement, args, scanText); failure == nil && len(rows) == 0 {
 		return sqldialect.ErrMissing
 	}
 	return err
-}
-
-// mostLeftOut is how many joins may follow each other without a try at the gate.
-const mostLeftOut = 15
-
-// gateBackoff leaves out the INSERT that grants, while that keeps adding nothing. The
-// gate or the names are busy then, and it would only cost each join a round trip.
-type gateBackoff struct {
-	mu           sync.Mutex
-	left, length int // joins
-}
-
-// due reports whether this join should try the gate.
-func (b *gateBackoff) due() bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.left == 0 {
-		return true
-	}
-	b.left--
-	return false
-}
-
-// tried takes in whether a try granted anything.
-func (b *gateBackoff) tried(granted bool) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if granted {
-		b.left, b.length = 0, 0
-	} else {
-		b.left, b.length = b.length, min(2*b.length+1, mostLeftOut)
-	}
 }

@@ -14,9 +14,6 @@ type plan struct {
 	quickestPoll, poll time.Duration
 	// awaitsCleanup leaves to the next round a claim that expired rows may be blocking.
 	awaitsCleanup bool
-	// grantsPlaces grants a new place whose turn has come as it is, with its short lease. That saves
-	// a commit, or leaves it to the client's early renewal. The place must be on disk.
-	grantsPlaces bool
 
 	expired                                    []string // ids
 	granting, refreshing, leaving, reinserting []*acquisition
@@ -50,8 +47,7 @@ func (p *plan) look(db session, attempts []*acquisition) error {
 	if len(awake) == 0 {
 		return nil
 	}
-	allNew := !slices.ContainsFunc(awake, func(a *acquisition) bool { return !a.first })
-	rows, err := db.heads(depthOf, own, p.grantsPlaces && allNew)
+	rows, err := db.heads(depthOf, own)
 	if err != nil {
 		return err
 	}
@@ -94,10 +90,6 @@ func (p *plan) decide(a *acquisition, q lineHead) {
 		return
 	case !found && (a.Queue || admitted):
 		a.join = true
-		return
-	// An earlier attempt's write to the place might yet arrive, and AtLeast must outlast a crash.
-	case admitted && p.grantsPlaces && a.first && a.Keep == 0:
-		a.seq, a.state, a.settled = own.seq, granted(own.seq, a.joinedAt, waiterLease(a.Claim)), true
 		return
 	case admitted:
 		a.grant(own.seq)

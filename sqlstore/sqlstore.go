@@ -7,7 +7,7 @@
 //   - The rows of a name are numbered in the order in which they commit. Otherwise a
 //     lower number could appear after a higher one had found the name free.
 //   - A claim holds when the rows ahead of it allow. Rows only leave from there,
-//     so that stays true. Only then may a write give its row the lease of a
+//     so that stays true. Only then does a write give its row the lease of a
 //     grant. Its fences come from its number.
 //   - An expired row counts until it is deleted, so a renewal and
 //     a takeover cannot both succeed.
@@ -34,9 +34,18 @@ const batchSize = 64
 
 var batching = batch.Config{Size: batchSize, Flights: 4, Enough: batchSize, Far: time.Millisecond}
 
-// sqliteFar takes the place of batching.Far. SQLite has one writer, so a batch that does not
-// wait for the one before it only waits inside, and then has a commit to itself.
-const sqliteFar = 5 * time.Millisecond
+// fitBatches makes batches wait longer for each other where the database takes them one at a
+// time: all on SQLite, and acquires at MySQL's gate. One that left early would only cost a commit more.
+func (s *lockTable) fitBatches(d Dialect) {
+	const far = 5 * time.Millisecond
+	if d != Postgres {
+		s.acquires.SetFar(far)
+	}
+	if d == SQLite {
+		s.renewals.SetFar(far)
+		s.releases.SetFar(far)
+	}
+}
 
 // lockTable implements [store.Store].
 type lockTable struct {
@@ -51,8 +60,7 @@ type lockTable struct {
 	claims        claims
 	tombstones    tombstone.Tracker
 	counter       mysqlCounter
-	gate          gateBackoff
-	batchForFile  sync.Once
+	batchesFitted sync.Once
 	warnOutdated  sync.Once
 	sweeper       *sweeper
 	pool          *preparingPool

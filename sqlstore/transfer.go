@@ -40,7 +40,13 @@ func (s session) reassign(c *store.Claim, from string) error {
 	if s.Outdated == nil {
 		assignments, args = assignments+", at_least = ?", append(args, c.Keep.Microseconds())
 	}
-	_, err := s.exec("UPDATE "+s.byID()+" SET "+assignments+" WHERE id = ? AND name = ? AND max_holders = 1 AND state > 1 AND expires > {now}",
-		append(args, from, []byte(c.Name))...)
-	return err
+	condition, args := "id = ? AND name = ? AND max_holders = 1 AND state > 1 AND expires > {now}", append(args, from, []byte(c.Name))
+	if s.Dialect == MySQL {
+		// A new id moves the row within the index of lines, where a rival's search could
+		// pass both its places. So the move takes the mutexes that a new row does.
+		zero, stripes := s.lockStripes([]*store.Claim{c})
+		condition, args = condition+" AND "+zero+" = 0", append(args, stripes...)
+	}
+	_, err := s.exec("UPDATE "+s.byID()+" SET "+assignments+" WHERE "+condition, args...)
+	return s.blameMutexes(err)
 }

@@ -194,7 +194,7 @@ func TestRowsBeyondTheHeadOfALineCount(t *testing.T) {
 		s := bare(t, url)
 		crowd(t, url, 1, limit)
 		crowd(t, url, limit-2, store.Unlimited)
-		hold(t, s, newClaim("x", store.Unlimited, true)) // the last permit
+		require.True(t, acquire(t, s, newClaim("x", store.Unlimited, true)).Granted(), "the last permit")
 		require.False(t, acquire(t, s, newClaim("x", store.Unlimited, false)).Granted())
 		require.False(t, acquire(t, s, newClaim("x", store.Unlimited, true)).Granted())
 	})
@@ -233,7 +233,7 @@ func TestABatchOfUnlikeClaimsKeepsEachOnesTerms(t *testing.T) {
 			own := slices.IndexFunc(entry.Holders, func(p store.Party) bool { return p.Owner == c.Owner })
 			if require.Equal(t, states[i].Granted(), own >= 0); own >= 0 {
 				require.Equal(t, states[i].Fence, entry.Holders[own].Fence)
-				require.InDelta(t, states[i].TTL, entry.Holders[own].Left, float64(10*time.Minute))
+				require.InDelta(t, c.TTL, entry.Holders[own].Left, float64(10*time.Minute))
 			}
 		}
 	})

@@ -107,17 +107,6 @@ func acquire(t *testing.T, s store.Store, c *store.Claim) store.State {
 	return state
 }
 
-// hold takes c for its whole TTL. As a client does, it renews a grant that came with less.
-func hold(t *testing.T, s store.Store, c *store.Claim) {
-	t.Helper()
-	state := acquire(t, s, c)
-	require.True(t, state.Granted())
-	if state.TTL < c.TTL {
-		_, err := s.Renew(t.Context(), c, c.TTL, 0)
-		require.NoError(t, err)
-	}
-}
-
 func exec(t *testing.T, db sqldialect.Querier, statement string) {
 	t.Helper()
 	_, err := db.ExecContext(t.Context(), statement)

@@ -4,10 +4,11 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
-	"sync/atomic"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast-lock/holdfast"
@@ -18,6 +19,14 @@ import (
 
 func eachMySQL(t *testing.T, test func(t *testing.T, url string)) {
 	eachOf(t, servers{"mariadb": testserver.SharedMariaDB, "mysql": testserver.SharedMySQL}, test)
+}
+
+// isolation is the query of a URL that sets the level, in a test that has the server's name.
+func isolation(t *testing.T, level string) string {
+	if strings.HasSuffix(t.Name(), "/mysql") {
+		return "?transaction_isolation=%27" + level + "%27"
+	}
+	return "?tx_isolation=%27" + level + "%27"
 }
 
 // uncommitted runs statement in a transaction that lasts until the test ends, or rolls it back.
@@ -92,54 +101,56 @@ func TestAReleaseThatIsRolledBackFreesNothing(t *testing.T) {
 	})
 }
 
-func TestAPlaceThatIsGrantedAsItIsIsALeaseLikeAnyOther(t *testing.T) {
+// A lease that had only a place's 3 s would be lost if its first renewal had to wait, as for a pool's last connection.
+func TestAGrantPastABusyGateHasItsWholeTTL(t *testing.T) {
 	eachMySQL(t, func(t *testing.T, url string) {
 		keepGateBusy(t, url)
-		s := bare(t, url)
-		holders := func(name string) []store.Party {
-			entry, err := s.Inspect(t.Context(), name)
-			require.NoError(t, err)
-			return entry.Holders
-		}
-		for _, now := range []bool{false, true} {
-			c := newClaim(fmt.Sprint("broken ", now), 1, true)
-			state := acquire(t, s, c)
-			require.Len(t, holders(c.Name), 1)
-			require.Less(t, state.TTL, c.TTL)
-			require.LessOrEqual(t, time.Until(state.Since.Add(state.TTL)), holders(c.Name)[0].Left+time.Second, "trusted beyond its row")
-			held, err := s.Break(t.Context(), c.Name, now)
-			require.NoError(t, err)
-			require.True(t, held)
-			_, err = s.Renew(t.Context(), c, c.TTL, 0)
-			require.ErrorIs(t, err, store.ErrLost)
-		}
-
-		kept := newClaim("kept", 1, true)
-		kept.Keep = time.Hour
-		require.True(t, acquire(t, s, kept).Granted())
-		require.Greater(t, holders(kept.Name)[0].Left, time.Hour/2, "AtLeast must not wait for a renewal")
-
-		lease, err := process(t, url).Lock(t.Context(), "renewed", holdfast.TTL(time.Hour))
+		s, c := bare(t, url), newClaim("x", 1, true)
+		require.Equal(t, c.TTL, acquire(t, s, c).TTL)
+		entry, err := s.Inspect(t.Context(), c.Name)
 		require.NoError(t, err)
-		await(t, "the whole TTL", func() bool { return holders("renewed")[0].Left > time.Hour/2 })
-		require.NoError(t, lease.Unlock(t.Context()))
+		require.Len(t, entry.Holders, 1)
+		require.Greater(t, entry.Holders[0].Left, c.TTL/2)
 	})
 }
 
-func TestABusyGateIsSeldomTried(t *testing.T) {
+// A new id moves the row within the index of lines: here to before the place where the rival's search waits.
+func TestARivalCannotOverlookARowThatIsBeingHandedOff(t *testing.T) {
+	for _, level := range []string{"READ-UNCOMMITTED", "READ-COMMITTED", "REPEATABLE-READ", "SERIALIZABLE"} {
+		t.Run(level, func(t *testing.T) {
+			eachMySQL(t, func(t *testing.T, url string) { stallAHandOff(t, url, url+isolation(t, level)) })
+		})
+	}
+}
+
+func stallAHandOff(t *testing.T, url, atLevel string) {
+	giver, taker, rival := bare(t, atLevel), bare(t, atLevel), bare(t, atLevel)
+	from, to := newClaim("x", 1, true), newClaim("x", 1, false)
+	from.ID, to.ID = "f"+from.ID[1:], "0"+to.ID[1:]
+	require.True(t, acquire(t, giver, newClaim("v", 1, true)).Granted())
+	require.True(t, acquire(t, giver, from).Granted())
+	require.NoError(t, giver.Release(t.Context(), from, time.Minute))
+	// A lock on the gap before x stops the move halfway.
+	gap := uncommitted(t, url, "SELECT 1 FROM holdfast_locks FORCE INDEX (line) WHERE name = 'w' LOCK IN SHARE MODE")
+	transfer := func() store.State {
+		state, err := store.HandOffStoreOf(taker).Transfer(t.Context(), to, from.ID)
+		assert.NoError(t, err)
+		return state
+	}
+	resume := func() { require.NoError(t, gap.Rollback()) }
+	require.Equal(t, 1, grantedAfter(resume, transfer, asking(t, rival, newClaim("x", 1, true))))
+}
+
+func TestAWaiterSeesOnlyWhatIsCommitted(t *testing.T) {
 	eachMySQL(t, func(t *testing.T, url string) {
-		keepGateBusy(t, url)
-		var statements atomic.Int64
-		s := bareOn(t, intercepted(t, url, func() { statements.Add(1) }))
-		twoStatements := 0
-		for i := range 40 {
-			statements.Store(0)
-			require.True(t, acquire(t, s, newClaim(fmt.Sprint(i), 1, true)).Granted())
-			if statements.Load() == 2 { // its INSERT and its look
-				twoStatements++
-			}
-		}
-		require.Greater(t, twoStatements, 10, "a slow machine advances the counter more often")
+		s := bare(t, url+isolation(t, "READ-UNCOMMITTED"))
+		holder, waiter := newClaim("x", 1, true), newClaim("x", 1, true)
+		require.True(t, acquire(t, s, holder).Granted())
+		require.False(t, acquire(t, s, waiter).Granted())
+		deleting := uncommitted(t, url, "DELETE FROM holdfast_locks WHERE id = '"+holder.ID+"'")
+		require.False(t, acquire(t, s, waiter).Granted())
+		require.NoError(t, deleting.Commit())
+		require.True(t, acquire(t, s, waiter).Granted())
 	})
 }
 

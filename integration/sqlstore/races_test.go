@@ -71,7 +71,7 @@ func (r race) holders() []store.Party {
 
 func (r race) blocker() (release func()) {
 	c := newClaim("x", 1, true)
-	hold(r.T, r.rival, c)
+	require.True(r, acquire(r.T, r.rival, c).Granted())
 	return func() { require.NoError(r, r.rival.Release(r.Context(), c, 0)) }
 }
 
@@ -221,7 +221,9 @@ func TestALowerTicketIsNeverOverlooked(t *testing.T) {
 		limit, otherLimit int
 	}{{"BEFORE", 1, 1}, {"BEFORE", 1, store.Unlimited}, {"AFTER", 1, 1}, {"AFTER", 2, 2}} {
 		t.Run(fmt.Sprint(c.when, c.limit, c.otherLimit), func(t *testing.T) {
-			eachServer(t, func(t *testing.T, url string) { requireOneGrant(t, url, installStall(t, url, c.when), c.limit, c.otherLimit) })
+			eachServer(t, func(t *testing.T, url string) {
+				requireOneGrant(t, url, installStall(t, url, c.when), c.limit, c.otherLimit)
+			})
 		})
 	}
 }
@@ -251,17 +253,14 @@ func installStall(t *testing.T, url, when string) (stall func() (resume func()))
 }
 
 func requireOneGrant(t *testing.T, url string, stall func() func(), limit, otherLimit int) {
-	levels := []string{"", "?tx_isolation=%27READ-COMMITTED%27"}
-	if strings.HasSuffix(t.Name(), "/mysql") {
-		levels[1] = "?transaction_isolation=%27READ-COMMITTED%27"
-	}
+	levels := []string{"", isolation(t, "READ-COMMITTED")}
 	if strings.HasPrefix(url, "postgres:") {
 		levels = []string{"", "?default_transaction_isolation=repeatable%20read", "?default_transaction_isolation=serializable"}
 	}
 	s := bare(t, url)
 	for _, level := range levels {
 		for range limit - 1 {
-			hold(t, s, newClaim("x"+level, limit, true))
+			require.True(t, acquire(t, s, newClaim("x"+level, limit, true)).Granted())
 		}
 		slow, quick := newClaim("x"+level, limit, true), newClaim("x"+level, otherLimit, true)
 		slow.Owner.PID = stalledPID
