@@ -55,10 +55,10 @@ func eachSQL(t *testing.T, spec sale.Spec, test func(*testing.T, *fixture)) {
 	testserver.EachSQL(t, func(t *testing.T, url string) { test(t, newFixture(t, url, spec)) })
 }
 
-func (f *fixture) work(options ...sale.ConsumeOption) (stop func()) {
+func (f *fixture) work() (stop func()) {
 	ctx, cancel := context.WithCancel(f.ctx)
 	done := make(chan error, 1)
-	go func() { done <- f.Work(ctx, f.shop, 3, options...) }()
+	go func() { done <- f.Work(ctx, f.shop, 3) }()
 	stop = sync.OnceFunc(func() {
 		cancel()
 		require.NoError(f.t, <-done)
