@@ -2,6 +2,7 @@ package testserver
 
 import (
 	"os"
+	"sync"
 	"syscall"
 
 	"github.com/prometheus/procfs"
@@ -20,8 +21,17 @@ func signalChildren(server *os.Process, s syscall.Signal) {
 	}
 }
 
+// Package os forks once without taking ForkLock, at its first use of a process, to
+// learn whether the kernel has pidfds. finishPidfdCheck gets that fork over with.
+var finishPidfdCheck = sync.OnceFunc(func() {
+	if self, err := os.FindProcess(os.Getpid()); err == nil {
+		_ = self.Release()
+	}
+})
+
 // holdOffForks keeps this process from starting another until resume is called.
 func holdOffForks() (resume func()) {
+	finishPidfdCheck()
 	syscall.ForkLock.RLock()
 	return syscall.ForkLock.RUnlock
 }
