@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/holdfast-lock/holdfast v0.0.0-20270104084822-4f61342e4890
-	github.com/holdfast-lock/holdfast/integration v0.0.0-20270104095206-d27614c21f5b
+	github.com/holdfast-lock/holdfast/integration v0.0.0-20270104100753-de19fcb732e7
 	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270104093457-e0ac893d5697
 	github.com/holdfast-lock/holdfast/otelholdfast v0.0.0-20270104093456-a012f2dc0d17
 	github.com/holdfast-lock/holdfast/sale/salehttp v0.0.0-20270104093456-a012f2dc0d17
