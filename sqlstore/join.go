@@ -160,15 +160,20 @@ func (s session) insertWaiters(claims []*store.Claim) error {
 		return err
 	}
 	// MariaDB would lock its counter from an INSERT ... SELECT until the commit, so this one has VALUES.
-	// Those of the first row are worked out before any number is given out.
-	linger, args := s.lockStripes(claims)
+	// Those of the first row are worked out before any number is given out. So its linger,
+	// which is zero in every new row, is the expression that locks the mutexes.
+	lockingZero, args := s.lockMutexes(claims)
 	columns, values, withAtLeast := insert, "?, ?, ?, ?, ?, ?, ?, since + ?", s.storesAtLeast(claims)
 	if withAtLeast {
 		columns, values = columns+", at_least", values+", ?"
 	}
 	rows := make([]string, len(claims))
 	for i, c := range claims {
-		rows[i], linger = "(1, {now}, "+linger+", "+values+")", "0"
+		linger := "0"
+		if i == 0 {
+			linger = lockingZero
+		}
+		rows[i] = "(" + strconv.Itoa(int(waiting)) + ", {now}, " + linger + ", " + values + ")"
 		if args = append(insertArgs(args, c), leaseMicros(waiterLease(c))); withAtLeast {
 			args = append(args, c.Keep.Microseconds())
 		}

@@ -15,11 +15,13 @@ import (
 // One that grants also searches the line. That locks gaps in the index, where other names' rows
 // may belong, so it takes the gate, which is the mutex of all names. The whole database then makes
 // only one such commit at a time. One that adds places searches nothing, and so needs only
-// the stripes of its names. It shares the gate, to keep the first kind out.
+// the stripes of its names: a stripe is the mutex of the names with one hash. It also locks the
+// gate in shared mode, to keep the first kind out.
 
 func (s session) hasStripes() bool { return s.Dialect == MySQL && s.Outdated == nil }
 
-// lockGate ends a SELECT from the gate, which then finds no row if the gate is busy and can be skipped.
+// lockGate returns the locking clause of a SELECT from the gate. Where a busy gate can be
+// skipped, the SELECT then finds no row, and does not wait.
 func (s session) lockGate() string {
 	if s.hasStripes() && s.SkipsLocked() {
 		return s.ForUpdate() + " SKIP LOCKED"
@@ -27,11 +29,11 @@ func (s session) lockGate() string {
 	return s.ForUpdate()
 }
 
-// lockStripes returns an expression that locks the mutexes of claims, and has the value zero.
+// lockMutexes returns an expression that locks the mutexes of claims, and has the value zero.
 //
 // If one of their rows is missing, a NULL would be no error under every sql_mode. So the
 // expression then overflows, and [session.blameMutexes] can say why.
-func (s session) lockStripes(claims []*store.Claim) (expression string, args []any) {
+func (s session) lockMutexes(claims []*store.Claim) (expression string, args []any) {
 	lock := s.ForUpdate()
 	if s.hasStripes() {
 		stripes := collect(claims, func(c *store.Claim) uint32 { return crc32.ChecksumIEEE([]byte(c.Name)) % locktables.Stripes })

@@ -44,8 +44,8 @@ func (s session) reassign(c *store.Claim, from string) error {
 	if s.Dialect == MySQL {
 		// A new id moves the row within the index of lines, where a rival's search could
 		// pass both its places. So the move takes the mutexes that a new row does.
-		zero, stripes := s.lockStripes([]*store.Claim{c})
-		condition, args = condition+" AND "+zero+" = 0", append(args, stripes...)
+		lockingZero, stripes := s.lockMutexes([]*store.Claim{c})
+		condition, args = condition+" AND "+lockingZero+" = 0", append(args, stripes...)
 	}
 	_, err := s.exec("UPDATE "+s.byID()+" SET "+assignments+" WHERE "+condition, args...)
 	return s.blameMutexes(err)
