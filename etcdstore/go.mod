@@ -3,7 +3,7 @@ module github.com/holdfast-lock/holdfast/etcdstore
 go 1.26.0
 
 require (
-	github.com/holdfast-lock/holdfast v0.0.0-20270104084822-4f61342e4890
+	github.com/holdfast-lock/holdfast v0.0.0-20270104102040-6d1c132322b4
 	github.com/stretchr/testify v1.11.1
 	go.etcd.io/etcd/api/v3 v3.7.4
 	go.etcd.io/etcd/client/v3 v3.7.4

@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/alicebob/miniredis/v2 v2.40.0
-	github.com/holdfast-lock/holdfast v0.0.0-20270104084822-4f61342e4890
+	github.com/holdfast-lock/holdfast v0.0.0-20270104102040-6d1c132322b4
 	github.com/redis/go-redis/v9 v9.24.0
 	github.com/stretchr/testify v1.12.1
 	modernc.org/sqlite v1.63.0

@@ -3,7 +3,7 @@ module github.com/holdfast-lock/holdfast/otelholdfast
 go 1.25
 
 require (
-	github.com/holdfast-lock/holdfast v0.0.0-20270104084822-4f61342e4890
+	github.com/holdfast-lock/holdfast v0.0.0-20270104102040-6d1c132322b4
 	github.com/redis/go-redis/v9 v9.18.0
 	go.opentelemetry.io/otel v1.38.0
 	go.opentelemetry.io/otel/metric v1.38.0
