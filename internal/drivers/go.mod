@@ -5,8 +5,8 @@ go 1.26.0
 require (
 	github.com/alicebob/miniredis/v2 v2.40.0
 	github.com/go-sql-driver/mysql v1.11.0
-	github.com/holdfast-lock/holdfast v0.0.0-20270104084822-4f61342e4890
-	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270104093456-a012f2dc0d17
+	github.com/holdfast-lock/holdfast v0.0.0-20270104102040-6d1c132322b4
+	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270104102046-f95fa7768c8b
 	github.com/jackc/pgx/v5 v5.13.0
 	go.etcd.io/etcd/client/v3 v3.7.4
 	go.uber.org/zap v1.27.1
