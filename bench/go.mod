@@ -7,13 +7,13 @@ require (
 	github.com/dustin/go-humanize v1.1.0
 	github.com/go-redsync/redsync/v4 v4.18.1
 	github.com/go-zookeeper/zk v1.0.4
-	github.com/holdfast-lock/holdfast v0.0.0-20270104084822-4f61342e4890
-	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270104093456-a012f2dc0d17
-	github.com/holdfast-lock/holdfast/integration v0.0.0-20270104100753-de19fcb732e7
-	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270104093457-e0ac893d5697
-	github.com/holdfast-lock/holdfast/otelholdfast v0.0.0-20270104093456-a012f2dc0d17
-	github.com/holdfast-lock/holdfast/sale/salehttp v0.0.0-20270104093456-a012f2dc0d17
-	github.com/holdfast-lock/holdfast/storeurl v0.0.0-20270104093458-3090d39aaa5c
+	github.com/holdfast-lock/holdfast v0.0.0-20270104102040-6d1c132322b4
+	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270104102046-f95fa7768c8b
+	github.com/holdfast-lock/holdfast/integration v0.0.0-20270104102049-0f5f4a39e270
+	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270104102048-b676779d01bf
+	github.com/holdfast-lock/holdfast/otelholdfast v0.0.0-20270104102046-f95fa7768c8b
+	github.com/holdfast-lock/holdfast/sale/salehttp v0.0.0-20270104102046-f95fa7768c8b
+	github.com/holdfast-lock/holdfast/storeurl v0.0.0-20270104102048-9fb56737287c
 	github.com/redis/go-redis/v9 v9.24.0
 	github.com/redis/rueidis v1.0.80
 	github.com/stretchr/testify v1.12.1

@@ -3,12 +3,12 @@ module github.com/holdfast-lock/holdfast/cmd/holdfast
 go 1.26.0
 
 require (
-	github.com/holdfast-lock/holdfast v0.0.0-20270104084822-4f61342e4890
-	github.com/holdfast-lock/holdfast/integration v0.0.0-20270104100753-de19fcb732e7
-	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270104093457-e0ac893d5697
-	github.com/holdfast-lock/holdfast/otelholdfast v0.0.0-20270104093456-a012f2dc0d17
-	github.com/holdfast-lock/holdfast/sale/salehttp v0.0.0-20270104093456-a012f2dc0d17
-	github.com/holdfast-lock/holdfast/storeurl v0.0.0-20270104093458-3090d39aaa5c
+	github.com/holdfast-lock/holdfast v0.0.0-20270104102040-6d1c132322b4
+	github.com/holdfast-lock/holdfast/integration v0.0.0-20270104102049-0f5f4a39e270
+	github.com/holdfast-lock/holdfast/internal/drivers v0.0.0-20270104102048-b676779d01bf
+	github.com/holdfast-lock/holdfast/otelholdfast v0.0.0-20270104102046-f95fa7768c8b
+	github.com/holdfast-lock/holdfast/sale/salehttp v0.0.0-20270104102046-f95fa7768c8b
+	github.com/holdfast-lock/holdfast/storeurl v0.0.0-20270104102048-9fb56737287c
 	github.com/prometheus/client_golang v1.25.0
 	github.com/prometheus/procfs v0.23.0
 	github.com/redis/go-redis/v9 v9.24.0
@@ -42,7 +42,7 @@ require (
 	github.com/golang/protobuf v1.5.4 // indirect
 	github.com/google/uuid v1.6.0 // indirect
 	github.com/grpc-ecosystem/grpc-gateway/v2 v2.29.0 // indirect
-	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270104093456-a012f2dc0d17 // indirect
+	github.com/holdfast-lock/holdfast/etcdstore v0.0.0-20270104102046-f95fa7768c8b // indirect
 	github.com/inconshreveable/mousetrap v1.1.0 // indirect
 	github.com/jackc/pgpassfile v1.0.0 // indirect
 	github.com/jackc/pgservicefile v0.0.0-20240606120523-5a60cdf6a761 // indirect
